@@ -1,0 +1,97 @@
+"""Classification metrics, with intervals from resampling subjects."""
+
+from typing import TypedDict
+
+import numpy as np
+from scipy import sparse
+
+RESAMPLES = 1000
+
+
+class Estimate(TypedDict):
+    """A value and its 95% interval. None stands for a metric that the data leave undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Bootstrap:
+    """The cohort and its resamples, as the number of times that each subject is drawn.
+
+    Every statistic is a vector: entry 0 is the cohort's own value, and the rest are the resamples'.
+    Statistics from one Bootstrap share their resamples, so their difference is paired.
+    """
+
+    def __init__(self, groups: np.ndarray, resamples: int = RESAMPLES, seed: int = 0) -> None:
+        names, self._subjects = np.unique(groups, return_inverse=True)
+        count, random = len(names), np.random.default_rng(seed)
+        self.weights = np.ones((count, 1 + resamples), np.float32)
+        for column in range(1, 1 + resamples):
+            self.weights[:, column] = np.bincount(random.integers(count, size=count), minlength=count)
+
+    def counts(self, keys: np.ndarray, size: int, where: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """[size, 1 + resamples]: how often each key in range(size) is drawn, among the samples `where`."""
+        rows, columns = keys[where], self._subjects[where]
+        members = sparse.csr_array(
+            (np.ones(len(rows), np.float32), (rows, columns)), (size, len(self.weights))
+        )
+        return (members @ self.weights).astype(np.float64)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        sums = np.stack([np.bincount(self._subjects, values), np.bincount(self._subjects)])
+        total, count = np.einsum("ks,sr->kr", sums, self.weights)
+        return total / count
+
+
+def classification_metrics(
+    bootstrap: Bootstrap, labels: np.ndarray, probabilities: np.ndarray, positive: int | None
+) -> dict[str, np.ndarray]:
+    """Metrics of the positive class, or without one their mean over the classes present, one against the rest."""
+    classes, predictions = probabilities.shape[1], probabilities.argmax(1)
+    actual = bootstrap.counts(labels, classes)
+    called = bootstrap.counts(predictions, classes)
+    hits = bootstrap.counts(labels, classes, labels == predictions)
+    others = actual.sum(0) - actual
+    scored = np.arange(classes) if positive is None else np.array([positive])
+    present = actual[scored] > 0
+
+    def macro(per_class: np.ndarray) -> np.ndarray:
+        return np.where(present, per_class, 0).sum(0) / present.sum(0)
+
+    with np.errstate(invalid="ignore"):
+        lost = np.stack([_misordered_pairs(bootstrap, labels == k, probabilities[:, k]) for k in scored])
+        sensitivity = macro((hits / actual)[scored])
+        specificity = macro((1 - (called - hits) / others)[scored])
+        return {
+            "auc": macro(1 - lost / (actual * others)[scored]),
+            "accuracy": hits.sum(0) / actual.sum(0),
+            "balanced_accuracy": sensitivity if positive is None else (sensitivity + specificity) / 2,
+            "sensitivity": sensitivity,
+            "specificity": specificity,
+            "f1": macro((2 * hits / (actual + called))[scored]),
+        }
+
+
+def estimate(statistic: np.ndarray) -> Estimate:
+    """The percentile interval, over the resamples in which the statistic is defined."""
+    resampled = statistic[1:][np.isfinite(statistic[1:])]
+    if not np.isfinite(statistic[0]) or not len(resampled):
+        return {"value": None, "low": None, "high": None}
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return {"value": float(statistic[0]), "low": float(low), "high": float(high)}
+
+
+def _misordered_pairs(bootstrap: Bootstrap, is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Pairs in which a negative outscores a positive, a tie counting half.
+
+    Samples are binned once by where they fall among the positives' scores, so no resample is sorted:
+    bin 2i + 1 holds those equal to the i-th lowest, and bin 2i those just below it.
+    """
+    levels = np.unique(scores[is_positive])
+    bins = np.searchsorted(levels, scores, "left") + np.searchsorted(levels, scores, "right")
+    size = 2 * len(levels) + 1
+    positives = bootstrap.counts(bins, size, is_positive)
+    negatives = bootstrap.counts(bins, size, ~is_positive & (bins > 0))
+    above = negatives.sum(0) - negatives.cumsum(0)
+    return (positives * (above + negatives / 2)).sum(0)

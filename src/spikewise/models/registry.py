@@ -1,0 +1,106 @@
+"""The models by name."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from torch import nn
+
+from spikewise.errors import SpikewiseError
+from spikewise.models.ann import SfcnSettings, build_sfcn
+from spikewise.models.membrane import SwinSettings, build_spike_driven, build_swin
+from spikewise.models.resnet import ResNetSettings, SewSettings, build_resnet, build_sew_resnet
+from spikewise.models.settings import Settings
+from spikewise.models.transformer import STEM_STAGES, StemSettings, TransformerSettings, build_transformer
+from spikewise.ops.pool.reference import pooled_space
+
+Defaults = dict[str, Any]
+CIFAR: Defaults = {"width": 384, "depth": 4, "heads": 12, "pools": ("none", "none", "max", "max")}
+MOST_TOKENS = {2: 64, 3: 256}
+
+
+@dataclass(frozen=True)
+class Preset:
+    settings: type[Settings]
+    build: Callable[[Any], nn.Module]
+    defaults: Callable[[Settings], Defaults] = lambda data: {}
+    """Settings that differ from the family's own, given the kind of data."""
+    spatial_dims: int = 3
+    num_classes: int = 2
+
+
+def size_to_data(data: Settings) -> Defaults:
+    """Pool until few tokens remain, and read each through its own weights: where a feature lies matters."""
+    if data.input_shape is None:
+        return {"depth": 2}
+    space, pools = data.input_shape, ["max"]
+    while math.prod(space := pooled_space(space)) > MOST_TOKENS[data.spatial_dims]:
+        pools.append("max")
+    return {"depth": 2, "pools": (*pools, *["none"] * (STEM_STAGES - len(pools))), "readout": "positional"}
+
+
+def transformer(defaults: Defaults, spatial_dims: int = 2, num_classes: int = 1000) -> Preset:
+    return Preset(TransformerSettings, build_transformer, lambda data: defaults, spatial_dims, num_classes)
+
+
+def swin(width: int) -> Preset:
+    return Preset(SwinSettings, build_swin, lambda data: {"width": width, "depth": 6}, 2, 1000)
+
+
+PRESETS = {
+    "vt-snn": transformer({"attention": "dot", "attention_threshold": 1.0}, 3, 2),
+    "vt-snn-xnor": Preset(TransformerSettings, build_transformer, size_to_data),
+    "xnor-vit-4-384": transformer(CIFAR | {"qkv_bias": True}, num_classes=10),
+    "xnor-vit-8-384": transformer({"width": 384}),
+    "xnor-vit-8-512": transformer({"width": 512}),
+    "xnor-swin-384": swin(384),
+    "xnor-swin-512": swin(512),
+    "spikformer": Preset(
+        TransformerSettings,
+        build_transformer,
+        lambda data: {"attention": "dot", "qkv_bias": True} | (CIFAR if data.spatial_dims == 2 else {}),
+    ),
+    "spike-driven-transformer": Preset(
+        StemSettings,
+        build_spike_driven,
+        lambda data: CIFAR | {"width": 512, "depth": 2, "heads": 8} if data.spatial_dims == 2 else {},
+    ),
+    "sew-resnet": Preset(SewSettings, build_sew_resnet),
+    "resnet": Preset(ResNetSettings, build_resnet),
+    "sfcn": Preset(SfcnSettings, build_sfcn),
+}
+
+
+def list_models() -> list[str]:
+    return list(PRESETS)
+
+
+def setting_names(name: str) -> list[str]:
+    _require_known(name, PRESETS, "There is no model")
+    return [field.name for field in fields(PRESETS[name].settings)]
+
+
+def resolve_settings(name: str, **given: Any) -> Settings:
+    """The model's full settings: those given, and its defaults for that kind of data."""
+    names = setting_names(name)
+    for key in given:
+        _require_known(key, names, f"{name} has no setting")
+    given = {key: tuple(value) if isinstance(value, list | tuple) else value for key, value in given.items()}
+    preset, shape = PRESETS[name], given.get("input_shape")
+    dims = given.get("spatial_dims", len(shape) if isinstance(shape, tuple) else preset.spatial_dims)
+    data = Settings(given.get("num_classes", preset.num_classes), dims, 3 if dims == 2 else 1, shape)
+    return preset.settings(**(vars(data) | preset.defaults(data) | given))
+
+
+def create_model(name: str, **settings: Any) -> nn.Module:
+    """Build a model from `list_models()`. Any field of its settings is a keyword."""
+    resolved = resolve_settings(name, **settings)
+    return PRESETS[name].build(resolved)
+
+
+def _require_known(word: str, known: Iterable[str], complaint: str) -> None:
+    if word not in known:
+        nearest = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(word, known, 1))
+        raise SpikewiseError(f"{complaint} {word!r}.{nearest} Choose from: {', '.join(known)}.")

@@ -1,0 +1,149 @@
+"""Transformers whose residuals add spikes: VT-SNN, Spikformer and the α-XNOR ViT."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from spikewise.errors import SpikewiseError
+from spikewise.models.network import SpikingNetwork, TokenMean
+from spikewise.models.settings import MAX_DEPTH, SpikingSettings
+from spikewise.nn import Chain, Fire, Leaf, Residual, State, Synapse, XnorAttention
+from spikewise.ops.pool.reference import pooled_space
+from spikewise.ops.synapse.reference import FedBy
+
+DOT_PRODUCT_GAIN = 0.125
+STEM_STAGES = 4
+
+
+@dataclass(frozen=True)
+class BlockSettings(SpikingSettings):
+    width: int = 64
+    depth: int = 8
+    heads: int = 8
+    mlp_ratio: int = 4
+    qkv_bias: bool = False
+    attention_threshold: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("width", self.width % self.heads == 0, f"a multiple of heads ({self.heads})")
+        self.require("depth", self.depth <= MAX_DEPTH, f"at most {MAX_DEPTH}")
+        self.require("attention_threshold", self.attention_threshold > 0, "a number above 0")
+
+
+@dataclass(frozen=True)
+class AttentionSettings(BlockSettings):
+    attention: str = "xnor"
+    """"xnor" takes k and b from the firing rates; "dot" is 0.125·QKᵀV and ignores alpha."""
+    alpha: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_choice("attention", "xnor", "dot")
+        self.require("alpha", 0 <= self.alpha <= 1, "a number from 0 to 1")
+
+    def make_attention(self, width: int) -> XnorAttention:
+        alpha, gain = (0.0, DOT_PRODUCT_GAIN) if self.attention == "dot" else (self.alpha, None)
+        return XnorAttention(width, self.heads, alpha, gain, self.make_neuron(self.attention_threshold))
+
+
+@dataclass(frozen=True)
+class StemSettings(BlockSettings):
+    pools: tuple[str, ...] = ("max",) * STEM_STAGES
+    """What follows each stage of the stem: "max", "count" or "none"."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        known = isinstance(self.pools, tuple) and all(pool in ("max", "count", "none") for pool in self.pools)
+        self.require("pools", known and 2 <= len(self.pools) <= 8, '2 to 8 of "max", "count" and "none"')
+
+
+@dataclass(frozen=True)
+class TransformerSettings(AttentionSettings, StemSettings):
+    wiring: str = "release"
+    """"printed" follows VT-SNN's equations: a neuron before the blocks and none after the projection."""
+    readout: str = "mean"
+    """"positional" gives every token its own weights in the head, and needs input_shape."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_choice("wiring", "release", "printed")
+        self.require_choice("readout", "mean", "positional")
+        if self.readout == "positional":
+            self.require("input_shape", self.input_shape is not None, "the images' size for this readout")
+
+
+class TokenRow(nn.Module):
+    """[T, B, *space, C] -> [T, B, tokens·C], scaled so that the head's step size suits any token count."""
+
+    def __init__(self, space: tuple[int, ...]) -> None:
+        super().__init__()
+        self.space = space
+
+    def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
+        if inputs.shape[2:-1] != self.space:
+            raise SpikewiseError(
+                f"The images give a grid of {list(inputs.shape[2:-1])} tokens, but the model reads "
+                f"{list(self.space)}. Resize them to its input_shape."
+            )
+        return inputs.flatten(2) * math.prod(self.space) ** -0.5
+
+
+def fed_after(pool: str) -> FedBy:
+    return "counts" if pool == "count" else "spikes"
+
+
+def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
+    """Stages of convolution, norm, neuron and pool, doubling in width up to the model's."""
+    synapse = Synapse((3,) * settings.spatial_dims)
+    stem, channels = Chain(), settings.in_channels
+    fed_by: FedBy = "values"
+    for remaining, pool in zip(reversed(range(len(settings.pools))), settings.pools, strict=True):
+        width = max(1, settings.width >> remaining)
+        neuron = settings.make_neuron() if remaining or last_fires else None
+        kind = None if pool == "none" else pool
+        stem.append(Leaf(channels, width, synapse, fed_by=fed_by, neuron=neuron, pool=kind))  # type: ignore[arg-type]
+        channels, fed_by = width, fed_after(pool)
+    return stem
+
+
+def build_block(settings: TransformerSettings) -> Chain:
+    width, hidden, neuron = settings.width, settings.width * settings.mlp_ratio, settings.make_neuron
+    printed = settings.wiring == "printed"
+    stream: FedBy = "values" if printed else "counts"
+    attend = Residual(
+        Leaf(width, 3 * width, fed_by=stream, bias=settings.qkv_bias, neuron=neuron()),
+        settings.make_attention(width),
+        Leaf(width, width, fed_by="spikes", bias=True, neuron=None if printed else neuron()),
+    )
+    mix = Residual(
+        Leaf(width, hidden, fed_by=stream, bias=True, neuron=neuron()),
+        Leaf(hidden, width, fed_by="spikes", bias=True, neuron=neuron()),
+    )
+    return Chain(attend, mix)
+
+
+def build_classifier(features: int, classes: int, fed_by: FedBy = "values") -> Leaf:
+    return Leaf(features, classes, fed_by=fed_by, bias=True, norm=False, neuron=None)
+
+
+def build_head(settings: TransformerSettings) -> Chain:
+    if settings.readout == "mean":
+        return Chain(TokenMean(), build_classifier(settings.width, settings.num_classes))
+    space = settings.input_shape or ()
+    for pool in settings.pools:
+        space = space if pool == "none" else pooled_space(space)
+    return Chain(TokenRow(space), build_classifier(math.prod(space) * settings.width, settings.num_classes))
+
+
+def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
+    stem, width, synapse = build_stem(settings), settings.width, Synapse((3,) * settings.spatial_dims)
+    position = Leaf(
+        width, width, synapse, fed_by=fed_after(settings.pools[-1]), neuron=settings.make_neuron()
+    )
+    blocks = Chain(Residual(position))
+    if settings.wiring == "printed":
+        blocks.append(Fire(settings.make_neuron()))
+    blocks.extend(build_block(settings) for _ in range(settings.depth))
+    return SpikingNetwork(settings, stem, blocks, build_head(settings))

@@ -1,0 +1,78 @@
+"""Attention between tokens. The input holds the spikes of Q, K and V side by side: [T, B, *space, 3·C]."""
+
+import torch
+from torch import Tensor, nn
+
+from spikewise.nn.fire import Fire, State
+from spikewise.ops.attention.reference import xnor_attention
+from spikewise.ops.neuron.reference import LIF, Neuron
+from spikewise.theory import attention_affine
+
+ATTENTION_NEURON = LIF(threshold=0.5)
+INITIAL_RATE = 0.1
+
+
+class XnorAttention(nn.Module):
+    """SN((k·Score + b)·V), with k and b from the firing rates of Q, K and V.
+
+    The rates are tracked as batch norm tracks its statistics. A fixed `gain` replaces them by k = gain
+    and b = 0: with `alpha=0` and `gain=0.125` this is the dot-product attention of Spikformer.
+    """
+
+    rates: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        alpha: float = 0.3,
+        gain: float | None = None,
+        neuron: Neuron = ATTENTION_NEURON,
+    ) -> None:
+        super().__init__()
+        self.heads, self.dim, self.alpha, self.gain = heads, width // heads, alpha, gain
+        self.fire = Fire(neuron)
+        self.momentum: float | None = 0.1
+        self.register_buffer("rates", torch.full((3,), INITIAL_RATE))
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    def reset_running_stats(self) -> None:
+        self.rates.fill_(INITIAL_RATE)
+        self.num_batches_tracked.zero_()
+
+    def affine(self, tokens: int, rates: Tensor | None = None) -> tuple[float | Tensor, float | Tensor]:
+        """k and b, from the stored rates unless others are given."""
+        if self.gain is not None:
+            return self.gain, 0.0
+        f_q, f_k, f_v = self.rates if rates is None else rates
+        return attention_affine(f_q, f_k, f_v, alpha=self.alpha, tokens=tokens, dim=self.dim)
+
+    def forward(self, qkv: Tensor, state: State | None = None) -> Tensor:
+        tokens = qkv.flatten(2, -2)
+        rates = self._track_rates(tokens) if self.training and self.gain is None else None
+        q, k, v = tokens.unflatten(-1, (3, self.heads, self.dim)).permute(3, 0, 1, 4, 2, 5)
+        current = xnor_attention(q, k, v, self.alpha, *self.affine(tokens.shape[2], rates))
+        return self.fire(current.transpose(2, 3).reshape(*qkv.shape[:-1], -1), state)
+
+    @torch.no_grad()
+    def _track_rates(self, tokens: Tensor) -> Tensor:
+        rates = tokens.flatten(0, 2).mean(0, dtype=self.rates.dtype).view(3, -1).mean(1)
+        self.num_batches_tracked += 1
+        self.rates.lerp_(rates, self.momentum or 1 / self.num_batches_tracked.item())
+        return rates
+
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}, dim={self.dim}, alpha={self.alpha}, gain={self.gain}"
+
+
+class MaskAttention(nn.Module):
+    """Q ⊙ SN(Σ_tokens K ⊙ V), the attention of the Spike-driven Transformer."""
+
+    def __init__(self, neuron: Neuron = ATTENTION_NEURON) -> None:
+        super().__init__()
+        self.fire = Fire(neuron)
+
+    def forward(self, qkv: Tensor, state: State | None = None) -> Tensor:
+        q, k, v = qkv.chunk(3, dim=-1)
+        return q * self.fire((k * v).sum(tuple(range(2, qkv.ndim - 1)), keepdim=True), state)

@@ -1,0 +1,59 @@
+"""The leaf: a synapse, batch norm, a neuron and a pool. It is the unit that kernels fuse."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from spikewise.nn.backends import Fusable
+from spikewise.nn.fire import Fire, State
+from spikewise.ops.neuron.reference import DEFAULT_NEURON, Neuron
+from spikewise.ops.pool.reference import Pool, pool
+from spikewise.ops.synapse.reference import FedBy, Synapse, transmit
+
+LINEAR = Synapse()
+
+
+class Leaf(Fusable):
+    """[T, B, *space, in] -> [T, B, *space, out]. Everything after the synapse is optional.
+
+    `fed_by` is a promise about the input that lets the kernels skip work. Batch norm pools its
+    statistics over steps, batch and space.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        synapse: Synapse = LINEAR,
+        *,
+        fed_by: FedBy = "values",
+        bias: bool = False,
+        norm: bool = True,
+        neuron: Neuron | None = DEFAULT_NEURON,
+        pool: Pool | None = None,
+    ) -> None:
+        super().__init__()
+        self.synapse, self.fed_by, self.pool = synapse, fed_by, pool
+        shape = (out_channels, in_channels // synapse.groups, *synapse.kernel)
+        bound = math.prod(shape[1:]) ** -0.5
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(out_channels).uniform_(-bound, bound)) if bias else None
+        self.norm = nn.BatchNorm1d(out_channels) if norm else None
+        self.fire = None if neuron is None else Fire(neuron)
+
+    @property
+    def neuron(self) -> Neuron | None:
+        return None if self.fire is None else self.fire.neuron
+
+    def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
+        """With `steps`, an input of one step stands for that many, and the synapse runs once."""
+        current = transmit(inputs, self.weight, self.bias, self.synapse)
+        if self.norm is not None:
+            current = self.norm(current.flatten(0, -2)).view(current.shape)
+        current = current.expand(steps or -1, *current.shape[1:])
+        outputs = current if self.fire is None else self.fire(current, state)
+        return outputs if self.pool is None else pool(outputs, self.pool)
+
+    def extra_repr(self) -> str:
+        return f"weight={tuple(self.weight.shape)}, {self.synapse}, fed_by={self.fed_by}, pool={self.pool}"

@@ -1,0 +1,54 @@
+"""`spikewise check`: everything that is wrong with a cohort, before any training."""
+
+from typing import Annotated
+
+import typer
+
+from spikewise.cli import options
+
+
+def check(
+    data: options.Data,
+    label: options.Label = None,
+    subject: options.Subject = None,
+    scans: options.Scans = None,
+    channels: options.Channels = None,
+    positive: options.Positive = None,
+    fold_column: options.FoldColumn = None,
+    folds: Annotated[
+        int, typer.Option("--folds", metavar="N", min=2, help="The folds that each class must fill.")
+    ] = 5,
+    space: options.Space = None,
+    voxel_size: options.VoxelSize = None,
+    jobs: options.Jobs = None,
+) -> None:
+    """Summarise a cohort and list every problem in it.
+
+    Opens and prepares every scan, so a study with the same --space and --voxel-size starts at once. Writes
+    only to the cache, and exits with status 1 if there is a problem.
+
+    Example: spikewise check participants.csv --label diagnosis
+    """
+    from spikewise.data.checks import check_cohort
+    from spikewise.data.prepare import ScanSettings
+
+    result = check_cohort(
+        data,
+        ScanSettings.model_validate({k: v for k, v in dict(space=space, voxel_size=voxel_size).items() if v}),
+        label=label,
+        subject=subject,
+        scans=scans,
+        fold_column=fold_column,
+        positive=positive,
+        channels=[name.strip() for name in channels.split(",")] if channels else None,
+        folds=folds,
+        jobs=jobs,
+    )
+    for name, value in result.summary.items():
+        typer.echo(f"{name + ':':<18}{value}")
+    for heading, lines in (("Notes", result.notes), ("Problems", result.problems)):
+        if lines:
+            typer.echo("\n- ".join([f"\n{heading} ({len(lines):,}):", *lines]))
+    if result.problems:
+        raise typer.Exit(1)
+    typer.echo("\nNo problems found.")

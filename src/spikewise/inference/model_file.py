@@ -1,0 +1,113 @@
+"""The model file: all that `predict` needs. docs/model-file.md describes the format."""
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from torch import nn
+
+from spikewise import __version__
+from spikewise.data.limits import MAX_PIXELS
+from spikewise.data.preprocessing import Preprocessing
+from spikewise.errors import SpikewiseError
+from spikewise.inference.tensor_file import FileFormat, Tensors, join_groups, take_group
+from spikewise.models.registry import create_model
+
+FORMAT = FileFormat("model", version=1, remedy="Use a fresh copy of the file that `study` or `train` wrote.")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A trained model and its use. `digests` are the content hashes of the samples that it has seen."""
+
+    name: str
+    model: nn.Module
+    classes: tuple[str, ...]
+    positive: int | None
+    preprocessing: Preprocessing
+    threshold: float
+    digests: frozenset[str]
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    written_by: str
+    name: str
+    settings: dict[str, Any]
+    classes: tuple[str, ...] = Field(min_length=2)
+    positive: int | None = Field(ge=0, le=1)
+    preprocessing: Preprocessing
+    threshold: float = Field(gt=0, le=1)
+
+
+def save_model(path: Path, saved: SavedModel) -> None:
+    model: Any = saved.model
+    settings = asdict(model.settings)
+    if custom := [key for key, value in settings.items() if callable(value)]:
+        raise SpikewiseError(
+            f"A model file holds no code, so it cannot hold your own {custom[0]}. Save the state_dict instead."
+        )
+    header = _Header(
+        written_by=f"spikewise {__version__}",
+        name=saved.name,
+        settings=settings,
+        classes=saved.classes,
+        positive=saved.positive,
+        preprocessing=saved.preprocessing,
+        threshold=saved.threshold,
+    )
+    # A tensor, because a million hashes would pass the limit of a safetensors header. Sorted, to hide the rows.
+    digests = torch.from_numpy(np.frombuffer(" ".join(sorted(saved.digests)).encode(), np.uint8).copy())
+    FORMAT.write(path, header, join_groups({"weights": model.state_dict()}) | {"digests": digests})
+
+
+def load_model(path: Path) -> SavedModel:
+    header, tensors = FORMAT.read(path, _Header)
+    try:
+        model = _build(header, take_group(tensors, "weights"))
+        digests = frozenset(tensors["digests"].numpy().tobytes().decode().split())
+    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+        raise FORMAT.refusal(
+            path, f"describes no usable model: {str(error).splitlines()[0].rstrip('.')}"
+        ) from None
+    return SavedModel(
+        header.name, model, header.classes, header.positive, header.preprocessing, header.threshold, digests
+    )
+
+
+def _build(header: _Header, weights: Tensors) -> nn.Module:
+    # On the meta device first, so that settings allocate nothing beyond what the file really holds.
+    with torch.device("meta"):
+        model: Any = create_model(header.name, **header.settings)
+    if _layout(model.state_dict()) != _layout(weights):
+        raise SpikewiseError("its weights do not match its settings")
+    _check_ends(header, model.settings)
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise SpikewiseError("some of its weights are not finite")
+    model.load_state_dict(weights, assign=True)
+    return model.eval()
+
+
+def _check_ends(header: _Header, settings: Any) -> None:
+    """The preprocessing must give what the model takes, and the classes name what it gives."""
+    if not len(header.classes) == len(set(header.classes)) == settings.num_classes:
+        raise SpikewiseError("its class names do not match its outputs")
+    channels, space = header.preprocessing.shape[0], header.preprocessing.shape[1:]
+    if (
+        (channels, len(space)) != (settings.in_channels, settings.spatial_dims)
+        or settings.input_shape not in (None, space)
+        or (header.preprocessing.kind == "scans" and header.preprocessing.scans.shape != space)
+        or math.prod(space) > MAX_PIXELS
+    ):
+        raise SpikewiseError(
+            f"it cannot take the shape {header.preprocessing.shape} of its own preprocessing"
+        )
+
+
+def _layout(tensors: Tensors) -> dict[str, tuple[torch.Size, torch.dtype]]:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}

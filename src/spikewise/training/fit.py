@@ -1,0 +1,168 @@
+"""Fitting one model: epochs, validation and checkpoints."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikewise.data.samples import Samples
+from spikewise.errors import SpikewiseError
+from spikewise.inference.exits import Confidence
+from spikewise.inference.freezing import freeze
+from spikewise.models.registry import create_model, resolve_settings
+from spikewise.progress import note
+from spikewise.training.batches import load_batches, split_batches
+from spikewise.training.checkpoint import Checkpoint, Epoch, RunState
+from spikewise.training.devices import resolve_device
+from spikewise.training.health import DivergedError, describe_stuck_layers
+from spikewise.training.memory import check_memory
+from spikewise.training.recipe import Recipe
+from spikewise.training.selection import choose_threshold, picks_best_epoch, validation_scores
+from spikewise.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained model, on the CPU and in eval mode, with what was chosen for it."""
+
+    model: nn.Module
+    threshold: float
+    epoch: int
+    history: tuple[Epoch, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def exit(self) -> Confidence:
+        return Confidence(self.threshold)
+
+
+def fit(
+    model_name: str,
+    model_settings: dict[str, Any],
+    recipe: Recipe,
+    samples: Samples,
+    labels: np.ndarray,
+    num_classes: int,
+    train_indices: np.ndarray,
+    validation_indices: np.ndarray,
+    *,
+    seed: int,
+    checkpoint: Path,
+    device: str | torch.device = "auto",
+    on_epoch: Callable[[Epoch], None] | None = None,
+) -> Fitted:
+    """Train on `train_indices`, and choose the epoch and the exit threshold on `validation_indices`.
+
+    No other sample or label is read, and validation may be empty. The data decide the model's classes,
+    channels and shape. A run continues from `checkpoint`, and a finished one returns at once.
+    `on_epoch` hears of every epoch in order, including those that the checkpoint already holds.
+    """
+    device = resolve_device(device)
+    train = np.asarray(train_indices, dtype=np.int64)
+    validation = np.asarray(validation_indices, dtype=np.int64)
+    if len(train) < 2:
+        raise SpikewiseError(f"Training needs at least 2 samples, but has {len(train)}. Add more data.")
+    settings = settings_for_data(model_name, model_settings, samples.shape, num_classes)
+    run = [model_name, settings, recipe.model_dump(), int(seed), samples.fingerprint]
+    run += [[part.tolist(), labels[part].tolist()] for part in (train, validation)]
+    store = Checkpoint(
+        checkpoint, identity=hashlib.sha256(json.dumps(run, default=repr).encode()).hexdigest()
+    )
+    report = on_epoch or (lambda epoch: None)
+
+    state = store.load()
+    for epoch in state.history:
+        report(epoch)
+    with torch.random.fork_rng([device] if device.type != "cpu" else [], device_type=device.type):
+        if len(state.history) < recipe.epochs:
+            check_memory(model_name, settings, recipe, len(train), device)
+        torch.manual_seed(seed)
+        model: nn.Module = create_model(model_name, **settings)
+        if len(state.history) < recipe.epochs:
+            trainer = Trainer(model.to(device), recipe, samples, labels, num_classes, train, seed)
+            _run_epochs(trainer, validation, state, store, report)
+    model.cpu().load_state_dict(state.kept)
+    return Fitted(model.eval(), state.threshold, state.kept_epoch, tuple(state.history), tuple(state.notes))
+
+
+def settings_for_data(
+    model_name: str, model_settings: dict[str, Any], shape: tuple[int, ...], num_classes: int
+) -> dict[str, Any]:
+    """All of a model's settings, for samples of `shape` (channels first)."""
+    from_data = {
+        "num_classes": num_classes,
+        "in_channels": shape[0],
+        "spatial_dims": len(shape) - 1,
+        "input_shape": tuple(shape[1:]),
+    }
+    return asdict(resolve_settings(model_name, **(model_settings | from_data)))
+
+
+def step_logits(model: nn.Module, samples: Samples, indices: np.ndarray, batch_size: int) -> Tensor:
+    """The frozen model's logits [T, len(indices), K] at every step, on the CPU."""
+    device = next(model.parameters()).device
+    frozen = freeze(model)
+    with torch.no_grad():
+        batches = load_batches(samples, split_batches(indices, batch_size), device)
+        return torch.cat([frozen(images).cpu() for images in batches], dim=1)
+
+
+def _run_epochs(
+    trainer: Trainer,
+    validation: np.ndarray,
+    state: RunState,
+    store: Checkpoint,
+    report: Callable[[Epoch], None],
+) -> None:
+    recipe = trainer.recipe
+    if state.history:
+        trainer.restore(state.training)
+    for number in range(len(state.history) + 1, recipe.epochs + 1):
+        try:
+            epoch = Epoch(number, trainer.train_epoch(number))
+        except DivergedError as error:
+            kept = f" {store.path} holds the last good checkpoint." if store.path.exists() else ""
+            raise DivergedError(
+                f"Training stopped in epoch {number}: {error}.{kept} "
+                f"Start a new run with a learning_rate below {recipe.learning_rate:g}."
+            ) from None
+        if number == 1:
+            state.notes = describe_stuck_layers(trainer.model, next(trainer.statistics_batches()))
+            for text in state.notes:
+                note(text)
+
+        last = number == recipe.epochs
+        rounds = min(recipe.validations, recipe.epochs)
+        if last or (len(validation) and number * rounds % recipe.epochs < rounds):
+            epoch = _validate(trainer, validation, epoch, state)
+        state.history.append(epoch)
+        state.training = {} if last else trainer.state()
+        if last or store.is_due():
+            store.save(state)
+        report(epoch)
+
+
+def _validate(trainer: Trainer, validation: np.ndarray, epoch: Epoch, state: RunState) -> Epoch:
+    """Score the model as it would be shipped now, and keep it in `state` if it is the one to ship."""
+    recipe, model, logits = trainer.recipe, trainer.finished_model(), None
+    if len(validation):
+        logits = step_logits(model, trainer.samples, validation, recipe.batch_size)
+        scores = validation_scores(logits, torch.as_tensor(trainer.labels[validation]))
+        epoch = Epoch(epoch.number, epoch.loss, *scores)
+
+    if picks_best_epoch(recipe, len(validation)):
+        keep = all(
+            (epoch.validation_accuracy or 0) >= (past.validation_accuracy or 0) for past in state.history
+        )
+    else:
+        keep = epoch.number == recipe.epochs
+    if keep:
+        state.kept, state.kept_epoch = model.cpu().state_dict(), epoch.number
+        state.threshold = choose_threshold(recipe, logits)
+    return epoch

@@ -1,0 +1,48 @@
+"""What the validation samples decide: the epoch to keep and the exit threshold."""
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from spikewise.inference.exits import Confidence
+from spikewise.inference.loop import replay
+from spikewise.training.objective import class_weights
+from spikewise.training.recipe import Recipe
+
+NEVER_EARLY = 1.0
+THRESHOLDS = (0.99, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.65, 0.6)
+UNVALIDATED_THRESHOLD = 0.9  # the strictest of the VT-SNN paper's
+# With fewer samples, a score's standard error (2 points here) is larger than the gaps between late epochs.
+MIN_SAMPLES_TO_PICK_EPOCH = 500
+
+
+def picks_best_epoch(recipe: Recipe, validation_count: int) -> bool:
+    needed = {"best": 1, "auto": MIN_SAMPLES_TO_PICK_EPOCH}
+    return recipe.keep_epoch != "last" and validation_count >= needed[recipe.keep_epoch]
+
+
+def validation_scores(step_logits: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The cross-entropy and the accuracy after all steps, both with every class weighing the same."""
+    logits = step_logits.mean(0)
+    weights = class_weights(labels, logits.shape[1])
+    correct = logits.argmax(1) == labels
+    return cross_entropy(logits, labels, weights).item(), (correct * weights[labels]).mean().item()
+
+
+def choose_threshold(recipe: Recipe, step_logits: Tensor | None) -> float:
+    """The loosest threshold at which early answers still agree with the answers after all steps.
+
+    It reads no labels. Going from strict to loose and stopping at the first failure keeps a loose threshold
+    from passing by luck.
+    """
+    if recipe.exit_threshold != "auto":
+        return recipe.exit_threshold
+    if step_logits is None:
+        return UNVALIDATED_THRESHOLD
+    full = step_logits.mean(0).argmax(1)
+    chosen = NEVER_EARLY
+    for threshold in THRESHOLDS:
+        early = replay(step_logits, Confidence(threshold)).logits.argmax(1)
+        if int((early != full).sum()) > recipe.exit_disagreement * len(full):
+            break
+        chosen = threshold
+    return chosen

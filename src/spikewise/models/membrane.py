@@ -28,14 +28,14 @@ def build_attention_block(settings: BlockSettings, width: int, attention: nn.Mod
     hidden, neuron = width * settings.mlp_ratio, settings.make_neuron
     attend = Residual(
         Fire(neuron()),
-        Leaf(width, 3 * width, fed_by="spikes", bias=settings.qkv_bias, neuron=neuron()),
+        Leaf(width, 3 * width, fed_by=settings.spikes, bias=settings.qkv_bias, neuron=neuron()),
         attention,
-        Leaf(width, width, fed_by="spikes", bias=True, neuron=None),
+        Leaf(width, width, fed_by=settings.spikes, bias=True, neuron=None),
     )
     mix = Residual(
         Fire(neuron()),
-        Leaf(width, hidden, fed_by="spikes", bias=True, neuron=neuron()),
-        Leaf(hidden, width, fed_by="spikes", bias=True, neuron=None),
+        Leaf(width, hidden, fed_by=settings.spikes, bias=True, neuron=neuron()),
+        Leaf(hidden, width, fed_by=settings.spikes, bias=True, neuron=None),
     )
     return Chain(attend, mix)
 
@@ -48,26 +48,26 @@ def build_convolution_block(settings: BlockSettings, width: int) -> Chain:
     )
     separable = Residual(
         Fire(neuron()),
-        Leaf(width, wide, fed_by="spikes", neuron=neuron()),
-        Leaf(wide, wide, depthwise, fed_by="spikes", norm=False, neuron=None),
+        Leaf(width, wide, fed_by=settings.spikes, neuron=neuron()),
+        Leaf(wide, wide, depthwise, fed_by=settings.spikes, norm=False, neuron=None),
         Leaf(wide, width, neuron=None),
     )
     mix = Residual(
         Fire(neuron()),
-        Leaf(width, hidden, local, fed_by="spikes", neuron=neuron()),
-        Leaf(hidden, width, local, fed_by="spikes", neuron=None),
+        Leaf(width, hidden, local, fed_by=settings.spikes, neuron=neuron()),
+        Leaf(hidden, width, local, fed_by=settings.spikes, neuron=None),
     )
     return Chain(separable, mix)
 
 
 def build_head(settings: BlockSettings, width: int) -> Chain:
-    classifier = build_classifier(width, settings.num_classes, "spikes")
+    classifier = build_classifier(width, settings.num_classes, settings.spikes)
     return Chain(TokenMean(), Fire(settings.make_neuron()), classifier)
 
 
 def build_spike_driven(settings: StemSettings) -> SpikingNetwork:
     stem, width = build_stem(settings, last_fires=False), settings.width
-    position = Leaf(width, width, Synapse((3,) * settings.spatial_dims), fed_by="spikes", neuron=None)
+    position = Leaf(width, width, Synapse((3,) * settings.spatial_dims), fed_by=settings.spikes, neuron=None)
     blocks = Chain(Residual(Fire(settings.make_neuron()), position))
     for _ in range(settings.depth):
         attention = MaskAttention(settings.make_neuron(settings.attention_threshold))
@@ -81,7 +81,7 @@ def build_swin(settings: SwinSettings) -> SpikingNetwork:
     stem = Chain(Leaf(settings.in_channels, channels, Synapse((7,) * dims, stride=4), neuron=None))
     blocks = Chain(*(build_convolution_block(settings, channels) for _ in range(2)))
     for width, depth, attends in ((half, 2, False), (settings.width, settings.depth, True), (half, 2, True)):
-        halve = Leaf(channels, width, Synapse((3,) * dims, stride=2), fed_by="spikes", neuron=None)
+        halve = Leaf(channels, width, Synapse((3,) * dims, stride=2), fed_by=settings.spikes, neuron=None)
         blocks.append(Chain(Fire(settings.make_neuron()), halve))
         for _ in range(depth):
             if attends:

@@ -50,8 +50,8 @@ def build_sew_resnet(settings: SewSettings) -> SpikingNetwork:
     stem = Chain(leaf(settings.in_channels, settings.width, 7, 2, "values", "max"))
     blocks = Chain()
     for channels, width, stride in settings.plan_blocks():
-        fed_by: FedBy = "counts" if blocks else "spikes"
-        branch = leaf(channels, width, 3, stride, fed_by), leaf(width, width, 3, 1, "spikes")
+        fed_by: FedBy = "counts" if blocks else settings.spikes
+        branch = leaf(channels, width, 3, stride, fed_by), leaf(width, width, 3, 1, settings.spikes)
         blocks.append(
             Residual(*branch, shortcut=leaf(channels, width, 1, stride, fed_by) if stride > 1 else None)
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from spikewise.errors import SpikewiseError
 from spikewise.ops.neuron.reference import LIF, Neuron, Sigmoid, Surrogate
+from spikewise.ops.synapse.reference import FedBy
 
 MAX_STEPS = 1024
 MAX_DEPTH = 256
@@ -59,6 +60,11 @@ class SpikingSettings(Settings):
         for name in ("surrogate", "neuron"):
             value = getattr(self, name)
             self.require(name, value is None or callable(value), "a function, from Python")
+
+    @property
+    def spikes(self) -> FedBy:
+        """What one layer of neurons feeds the next. A user's own neuron need not give zeros and ones."""
+        return "spikes" if self.neuron is None else "counts"
 
     def make_neuron(self, threshold: float = 1.0, tau: float | None = 2.0) -> Neuron:
         if self.neuron is not None:

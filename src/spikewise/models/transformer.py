@@ -58,6 +58,9 @@ class StemSettings(BlockSettings):
         known = isinstance(self.pools, tuple) and all(pool in ("max", "count", "none") for pool in self.pools)
         self.require("pools", known and 2 <= len(self.pools) <= 8, '2 to 8 of "max", "count" and "none"')
 
+    def fed_after(self, pool: str) -> FedBy:
+        return "counts" if pool == "count" else self.spikes
+
 
 @dataclass(frozen=True)
 class TransformerSettings(AttentionSettings, StemSettings):
@@ -90,10 +93,6 @@ class TokenRow(nn.Module):
         return inputs.flatten(2) * math.prod(self.space) ** -0.5
 
 
-def fed_after(pool: str) -> FedBy:
-    return "counts" if pool == "count" else "spikes"
-
-
 def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
     """Stages of convolution, norm, neuron and pool, doubling in width up to the model's."""
     synapse = Synapse((3,) * settings.spatial_dims)
@@ -104,7 +103,7 @@ def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
         neuron = settings.make_neuron() if remaining or last_fires else None
         kind = None if pool == "none" else pool
         stem.append(Leaf(channels, width, synapse, fed_by=fed_by, neuron=neuron, pool=kind))  # type: ignore[arg-type]
-        channels, fed_by = width, fed_after(pool)
+        channels, fed_by = width, settings.fed_after(pool)
     return stem
 
 
@@ -115,11 +114,11 @@ def build_block(settings: TransformerSettings) -> Chain:
     attend = Residual(
         Leaf(width, 3 * width, fed_by=stream, bias=settings.qkv_bias, neuron=neuron()),
         settings.make_attention(width),
-        Leaf(width, width, fed_by="spikes", bias=True, neuron=None if printed else neuron()),
+        Leaf(width, width, fed_by=settings.spikes, bias=True, neuron=None if printed else neuron()),
     )
     mix = Residual(
         Leaf(width, hidden, fed_by=stream, bias=True, neuron=neuron()),
-        Leaf(hidden, width, fed_by="spikes", bias=True, neuron=neuron()),
+        Leaf(hidden, width, fed_by=settings.spikes, bias=True, neuron=neuron()),
     )
     return Chain(attend, mix)
 
@@ -140,7 +139,7 @@ def build_head(settings: TransformerSettings) -> Chain:
 def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
     stem, width, synapse = build_stem(settings), settings.width, Synapse((3,) * settings.spatial_dims)
     position = Leaf(
-        width, width, synapse, fed_by=fed_after(settings.pools[-1]), neuron=settings.make_neuron()
+        width, width, synapse, fed_by=settings.fed_after(settings.pools[-1]), neuron=settings.make_neuron()
     )
     blocks = Chain(Residual(position))
     if settings.wiring == "printed":

@@ -6,7 +6,7 @@ from spikewise.nn.blocks import Chain, Residual
 from spikewise.nn.fire import Fire, State
 from spikewise.nn.leaf import Leaf
 from spikewise.nn.statistics import refresh_statistics
-from spikewise.ops.neuron.reference import LIF, Sigmoid
+from spikewise.ops.neuron.reference import LIF, Sigmoid, spike
 from spikewise.ops.synapse.reference import Synapse
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "XnorAttention",
     "reference_path",
     "refresh_statistics",
+    "spike",
 ]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 class Fusable(nn.Module):
     """A layer that has kernels beside its reference."""
 
-    fused = False
+    fused = True
 
     def runs_fused(self, inputs: Tensor) -> bool:
         # A compiler or an exporter must see PyTorch's own operations.

@@ -48,7 +48,16 @@ class Leaf(Fusable):
 
     def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
         """With `steps`, an input of one step stands for that many, and the synapse runs once."""
-        current = transmit(inputs, self.weight, self.bias, self.synapse)
+        if self.runs_fused(inputs):
+            # Numba is imported only where it runs.
+            from spikewise.ops.neuron.autograd import norm_fire_pool
+            from spikewise.ops.synapse.autograd import transmit_fused
+
+            current = transmit_fused(inputs, self.weight, self.bias, self.synapse, self.fed_by)
+            if state is None and self.fire is not None and self.fire.is_built_in:
+                return norm_fire_pool(current, self.norm, self.fire.neuron, self.pool, steps or len(current))
+        else:
+            current = transmit(inputs, self.weight, self.bias, self.synapse)
         if self.norm is not None:
             current = self.norm(current.flatten(0, -2)).view(current.shape)
         current = current.expand(steps or -1, *current.shape[1:])

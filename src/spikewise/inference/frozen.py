@@ -1,0 +1,112 @@
+"""The layers that `freeze` swaps in. Between two of them, spikes may travel as packed bits (uint8)."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spikewise.nn import Fire, Leaf, State, XnorAttention
+from spikewise.ops import bits as packing
+from spikewise.ops.attention.cpu import xnor_attention
+from spikewise.ops.jit.buffers import ceil_div, empty, with_channels
+from spikewise.ops.jit.vectors import LANES
+from spikewise.ops.neuron.cpu import Dynamics, fire
+from spikewise.ops.pool.cpu import count_pool, max_pool
+from spikewise.ops.pool.reference import pool
+from spikewise.ops.synapse.cpu import Plan, checked_membrane
+
+
+class Frozen(nn.Module):
+    reads_bits = False
+    can_write_bits = False
+    writes_bits = False
+
+    def emit(self, bits: Tensor, channels: int) -> Tensor:
+        return bits if self.writes_bits else packing.unpack(bits, channels)
+
+
+class FrozenLeaf(Frozen):
+    """A leaf with its norm folded into a scale and a shift, and its weights laid out for one kernel."""
+
+    reads_bits = True
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self.plan = Plan.of(leaf.synapse, leaf.weight.shape[1], leaf.weight.shape[0], leaf.fed_by)
+        self.weights = self.plan.lay_out(leaf.weight)
+        self.scale, self.shift = (with_channels(part.float(), self.plan.width) for part in _fold_norm(leaf))
+        self.pool = leaf.pool
+        built_in = leaf.fire is not None and leaf.fire.is_built_in
+        self.neuron: Any = leaf.neuron if built_in else None
+        self.own_fire = None if built_in else leaf.fire
+        self.can_write_bits = built_in and self.pool != "count"
+
+    def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
+        plan = self.plan
+        operands = plan.compact(inputs), self.weights, self.scale, self.shift
+        if self.neuron is None:
+            current = with_channels(plan.respond(*operands), plan.out_channels)
+            current = current.expand(steps or -1, *current.shape[1:])
+            outputs = current if self.own_fire is None else self.own_fire(current, state)
+            return outputs if self.pool is None else pool(outputs, self.pool)
+        dynamics = Dynamics.of(self.neuron, steps or len(inputs))
+        if state is None:
+            bits, _ = plan.fire(*operands, dynamics, None, keep_membrane=False)
+        else:
+            bits, state[self] = plan.fire(*operands, dynamics, state.get(self), keep_membrane=True)  # type: ignore[assignment]
+        if self.pool == "count":
+            return count_pool(bits, plan.out_channels)
+        return self.emit(bits if self.pool is None else max_pool(bits), plan.out_channels)
+
+    def extra_repr(self) -> str:
+        plan = self.plan
+        return (
+            f"{plan.in_channels}, {plan.out_channels}, {plan.synapse}, method={plan.name}, pool={self.pool}"
+        )
+
+
+def _fold_norm(leaf: Leaf) -> tuple[Tensor, Tensor]:
+    scale = leaf.weight.new_ones(len(leaf.weight))
+    shift = torch.zeros_like(scale) if leaf.bias is None else leaf.bias.detach()
+    norm: Any = leaf.norm
+    if norm is not None:
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        shift = norm.bias + (shift - norm.running_mean) * scale
+    return scale, shift
+
+
+class FrozenFire(Frozen):
+    can_write_bits = True
+
+    def __init__(self, layer: Fire) -> None:
+        super().__init__()
+        self.neuron = layer.neuron
+
+    def forward(self, current: Tensor, state: State | None = None) -> Tensor:
+        channels = current.shape[-1]
+        current = with_channels(current.float(), ceil_div(channels, LANES) * LANES)
+        membrane = kept = None
+        if state is not None:
+            membrane = checked_membrane(state.get(self), current.shape[1:])
+            state[self] = kept = empty(current.shape[1:])
+        return self.emit(fire(current, Dynamics.of(self.neuron, len(current)), (), membrane, kept), channels)
+
+
+class FrozenAttention(Frozen):
+    reads_bits = can_write_bits = True
+
+    def __init__(self, attention: XnorAttention) -> None:
+        super().__init__()
+        self.attention = attention
+        self.fire = FrozenFire(attention.fire)
+        self.affines: dict[int, tuple[float, ...]] = {}
+
+    def forward(self, qkv: Tensor, state: State | None = None) -> Tensor:
+        attention, tokens = self.attention, math.prod(qkv.shape[2:-1])
+        if tokens not in self.affines:
+            self.affines[tokens] = tuple(map(float, attention.affine(tokens)))
+        bits = qkv if qkv.dtype == torch.uint8 else packing.pack(qkv)
+        current = xnor_attention(bits, attention.heads, attention.dim, attention.alpha, *self.affines[tokens])
+        self.fire.writes_bits = self.writes_bits
+        return self.fire(current, state)

@@ -1,0 +1,60 @@
+"""Spikes as bits: uint8 [..., groups], with channel c in bit c % 8 of byte c // 8."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from spikewise.errors import SpikewiseError
+from spikewise.ops.jit.buffers import ceil_div, empty, split, with_channels
+from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.pointers import Bytes, Floats, given
+from spikewise.ops.jit.vectors import LANES, differs, load, store, where
+
+
+class Job(NamedTuple):
+    values: Floats
+    bits: Bytes
+    count: int
+    each: int
+    graded: Bytes = None
+
+
+@kernel(Job)
+def _pack(task: int, jobs: Any, scratch: Floats) -> None:
+    job, graded = jobs[0], 0
+    for byte in range(task * job.each, min((task + 1) * job.each, job.count)):
+        values = load(job.values, byte * LANES)
+        job.bits[byte] = nonzero = differs(values, 0.0)
+        graded |= nonzero & differs(values, 1.0)
+    if graded and given(job.graded):
+        job.graded[0] = 1
+
+
+@kernel(Job)
+def _unpack(task: int, jobs: Any, scratch: Floats) -> None:
+    job = jobs[0]
+    for byte in range(task * job.each, min((task + 1) * job.each, job.count)):
+        store(job.values, byte * LANES, where(job.bits[byte], 1.0, 0.0))
+
+
+def pack(values: Tensor, binary: bool = True) -> Tensor:
+    """A bit for each value that is not 0. With `binary`, any value but 0 and 1 is refused."""
+    bits = empty((*values.shape[:-1], ceil_div(values.shape[-1], LANES)), torch.uint8)
+    graded = torch.zeros(1, dtype=torch.uint8) if binary else None
+    tasks, each = split(bits.numel(), 1)
+    _pack(tasks, Job(with_channels(values.float(), bits.shape[-1] * LANES), bits, bits.numel(), each, graded))
+    if graded:
+        raise SpikewiseError(
+            'A layer with fed_by="spikes" received values other than 0 and 1. '
+            'Create it with fed_by="counts" or fed_by="values".'
+        )
+    return bits
+
+
+def unpack(bits: Tensor, channels: int) -> Tensor:
+    bits = with_channels(bits, ceil_div(channels, LANES))
+    values = empty((*bits.shape[:-1], bits.shape[-1] * LANES))
+    tasks, each = split(bits.numel(), 1)
+    _unpack(tasks, Job(values, bits, bits.numel(), each))
+    return with_channels(values, channels)

@@ -1,0 +1,45 @@
+"""Memory for the kernels, and the sizes of their tasks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+HUGE = 1 << 22
+CACHE_LINE = 64
+TASK_VECTORS = 4096
+"""Elementwise work below this many vectors is not worth waking a thread for."""
+MOST_TASKS = 64
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if size < HUGE:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    # NumPy asks Linux for huge pages, which are several times quicker to touch first than torch's.
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return torch.frombuffer(memory.data, dtype=dtype, count=math.prod(shape), offset=start).resize_(shape)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def largest_divisor(count: int, limit: int) -> int:
+    return next(size for size in range(max(1, min(count, limit)), 0, -1) if count % size == 0)
+
+
+def with_channels(tensor: Tensor, channels: int) -> Tensor:
+    """Contiguous, with the last axis padded by zeros or cut to `channels`."""
+    missing = channels - tensor.shape[-1]
+    return (functional.pad(tensor, (0, missing)) if missing else tensor).contiguous()
+
+
+def split(items: int, vectors_each: int) -> tuple[int, int]:
+    """The number of tasks for elementwise work, and the items in each."""
+    each = max(ceil_div(TASK_VECTORS, vectors_each), ceil_div(items, MOST_TASKS))
+    return ceil_div(items, each), each

@@ -1,0 +1,209 @@
+"""The one place where kernels are compiled, cached and spread over threads.
+
+A kernel is a C function of (task, jobs, scratch). `jobs[0]` is a named tuple of its arguments, and
+`scratch` is the thread's own memory. Tasks must not depend on the thread count, so results never do.
+"""
+
+import functools
+import hashlib
+import os
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from torch import Tensor
+
+from spikewise.ops.jit.pointers import WORD, inline, primitive
+
+CACHE_LINE_FLOATS = 16
+_pool = threading.Lock()  # Numba's fallback threading layer aborts on concurrent launches.
+_local = threading.local()
+if hasattr(os, "register_at_fork"):
+    # OpenMP's threads do not survive a fork. With the lock held for good, the child stays on one thread.
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def _cached(decorator: Callable[..., Any], function: Any, *signature: Any, **options: Any) -> Any:
+    # Numba names its cache files after the function, and does not see changes to helpers in other files.
+    function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+    try:
+        return decorator(*signature, cache=True, **options)(function)
+    except (RuntimeError, OSError):  # No folder is writable, or the disk is full.
+        return decorator(*signature, **options)(function)
+
+
+@primitive
+def _take_task(typing: Any, words: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(args[0], WORD.as_pointer()), WORD(1), "monotonic")
+
+    return types.int64(types.int64), emit
+
+
+@primitive
+def _call(typing: Any, function: Any, task: Any, jobs: Any, scratch: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        callee = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [WORD] * 3).as_pointer())
+        builder.call(callee, args[1:])
+
+    return types.void(*[types.int64] * 4), emit
+
+
+@inline
+def _work(function: int, tasks: int, words: int, scratch: int) -> None:
+    """The first word at address `words` counts the tasks taken, and the job follows it."""
+    task = _take_task(words)
+    while task < tasks:
+        _call(function, task, words + 8, scratch)
+        task = _take_task(words)
+
+
+def _alone(function: int, tasks: int, words: int, scratch: int) -> None:
+    _work(function, tasks, words, scratch)
+
+
+def _together(function: int, tasks: int, words: int, scratch: int, share: int, threads: int) -> None:
+    for thread in numba.prange(threads):
+        _work(function, tasks, words, scratch + share * np.int64(thread))
+
+
+@functools.cache
+def _runner(parallel: bool) -> Any:
+    if not parallel:
+        return _cached(numba.njit, _alone, types.void(*[types.int64] * 4), nogil=True)
+    threads = torch.get_num_threads()
+    runner = _cached(numba.njit, _together, types.void(*[types.int64] * 6), nogil=True, parallel=True)
+    numba.get_num_threads()
+    torch.set_num_threads(threads)  # Starting Numba's pool resets the count that OpenMP shares with torch.
+    return runner
+
+
+def _scratch(floats: int) -> int:
+    if getattr(_local, "floats", -1) < floats:
+        _local.floats, _local.scratch = floats, torch.empty(floats, dtype=torch.float32, device="cpu")
+    return _local.scratch.data_ptr()
+
+
+def _numba_type(annotation: Any) -> Any:
+    if annotation in (int, float):
+        return types.int64 if annotation is int else types.float64
+    if get_args(annotation):
+        return get_args(annotation)[1]
+    return types.BaseTuple.from_types(
+        [_numba_type(a) for a in annotation.__annotations__.values()], annotation
+    )
+
+
+def _fields(annotation: Any) -> Iterator[Any]:
+    """int, float or a tensor's dtype, for each word of a job."""
+    for field in annotation.__annotations__.values():
+        if field in (int, float) or get_args(field):
+            yield get_args(field)[2] if get_args(field) else field
+        else:
+            yield from _fields(field)
+
+
+class Kernel:
+    """Compiled on first use. Call it with the number of tasks, a job and the floats of scratch it needs."""
+
+    def __init__(self, body: Callable[..., None], job: type) -> None:
+        self.body = body
+        self.signature = types.void(
+            types.int64, types.CPointer(_numba_type(job)), types.CPointer(types.float32)
+        )
+        fields = list(_fields(job))
+        self.words = struct.Struct("q" + "".join("d" if field is float else "q" for field in fields))
+        self.tensors = [
+            (index, dtype) for index, dtype in enumerate(fields) if isinstance(dtype, torch.dtype)
+        ]
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        with numba.core.event.install_listener("numba:run_pass", _announcement):
+            return _cached(numba.cfunc, self.body, self.signature, error_model="numpy")
+
+    def __call__(self, tasks: int, job: tuple[Any, ...], scratch: int = 0) -> None:
+        values = _flatten(job, [])
+        for index, dtype in self.tensors:
+            values[index] = _pointer(values[index], dtype)
+        words = np.empty(self.words.size, np.uint8)
+        self.words.pack_into(words, 0, 0, *values)
+        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        share = (scratch // CACHE_LINE_FLOATS + 2) * CACHE_LINE_FLOATS
+        arguments = self.compiled.address, tasks, words.ctypes.data, _scratch(share * threads)
+        if min(tasks, threads) > 1 and _pool.acquire(blocking=False):
+            try:
+                runner = _runner(parallel=True)
+                numba.set_num_threads(threads)
+                runner(*arguments, 4 * share, threads)
+            finally:
+                _pool.release()
+        else:
+            _runner(parallel=False)(*arguments)
+
+
+def _flatten(job: tuple[Any, ...], values: list[Any]) -> list[Any]:
+    for field in job:
+        if isinstance(field, tuple):
+            _flatten(field, values)
+        else:
+            values.append(field)
+    return values
+
+
+def _pointer(tensor: Tensor | None, dtype: torch.dtype) -> int:
+    if tensor is None:
+        return 0
+    if tensor.dtype is not dtype or not tensor.is_cpu or not tensor.is_contiguous():
+        raise TypeError(
+            f"A kernel needs contiguous {dtype} on the CPU, not {tensor.dtype} on {tensor.device}."
+        )
+    return tensor.data_ptr()
+
+
+class _Announcement(numba.core.event.Listener):
+    """Explains the wait, once, if Numba compiles a kernel instead of loading it."""
+
+    made = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.made:
+            self.made = True
+            print("spikewise: compiling its CPU kernels, once for this installation.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+_announcement = _Announcement()
+_kernels: list[Kernel] = []
+
+
+def kernel(job: type) -> Callable[[Callable[..., None]], Kernel]:
+    """Makes a kernel of a function whose arguments are the fields of the named tuple `job`."""
+
+    def register(body: Callable[..., None]) -> Kernel:
+        _kernels.append(Kernel(body, job))
+        return _kernels[-1]
+
+    return register
+
+
+def compile_imported() -> None:
+    for each in _kernels:
+        _ = each.compiled
+    _runner(parallel=False)

@@ -1,0 +1,188 @@
+"""A float32 vector for Numba. LLVM maps a vector of any length onto the machine's own registers.
+
+No operation here is fast-math: `a * b + c` rounds twice, as PyTorch does, and `fma` is explicit.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from spikewise.ops.jit.pointers import WORD, address, inline, primitive
+
+LANES = 8
+"""The length of a vector unless another is asked for. Its spikes make one byte."""
+INT = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, length: int) -> None:
+        self.length = length
+        super().__init__(f"float32x{length}")
+
+    @property
+    def llvm(self) -> Any:
+        return ir.VectorType(ir.FloatType(), self.length)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+GROUP = Vector(LANES)
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """`value` as a vector: a number goes into every lane."""
+    if isinstance(kind, Vector):
+        return value
+    first = builder.insert_element(
+        vector.llvm(None), context.cast(builder, value, kind, types.float32), INT(0)
+    )
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, vector.length)(None))
+
+
+def _operands(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    vector = next(kind for kind in signature.args if isinstance(kind, Vector))
+    return [_spread(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
+
+
+def _call_llvm(builder: Any, name: str, operands: list[Any]) -> Any:
+    kind = operands[0].type
+    signature = ir.FunctionType(kind, [kind] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32")
+    return builder.call(function, operands)
+
+
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    def result(left: Any, right: Any) -> Vector | None:
+        return next((kind for kind in (left, right) if isinstance(kind, Vector)), None)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*_operands(context, builder, signature, args))
+
+    type_callable(function)(lambda context: result)
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *kinds)(emit)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _zeros(typing: Any, length: Any) -> Any:
+    """A vector of zeros. Its length must be a constant."""
+    vector = Vector(length.literal_value)
+    return vector(length), lambda *_: vector.llvm(None)
+
+
+zeros: Any = intrinsic(prefer_literal=True)(_zeros)
+
+
+@primitive
+def load_like(typing: Any, pointer: Any, offset: Any, like: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.load(address(builder, args[0], args[1], like.llvm), align=4)
+
+    return like(pointer, types.intp, like), emit
+
+
+@inline
+def load(pointer: Any, offset: int) -> Any:
+    return load_like(pointer, offset, zeros(LANES))
+
+
+@primitive
+def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        builder.store(args[2], address(builder, args[0], args[1], vector.llvm), align=4)
+
+    return types.void(pointer, types.intp, vector), emit
+
+
+@inline
+def add_to(pointer: Any, offset: int, vector: Any) -> None:
+    store(pointer, offset, load_like(pointer, offset, vector) + vector)
+
+
+@inline
+def clear(pointer: Any, count: int) -> None:
+    for offset in range(count):
+        pointer[offset] = 0
+
+
+@primitive
+def length(typing: Any, vector: Any) -> Any:
+    return types.int64(vector), lambda *_: WORD(vector.length)
+
+
+@primitive
+def fma(typing: Any, vector: Any, factor: Any, term: Any) -> Any:
+    """vector·factor + term, in one instruction where the machine has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call_llvm(builder, "fmuladd", _operands(context, builder, signature, args))
+
+    return vector(vector, factor, term), emit
+
+
+def _comparison(symbol: str, nan: bool) -> Any:
+    def compare(typing: Any, vector: Any, other: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            fcmp = builder.fcmp_unordered if nan else builder.fcmp_ordered
+            return builder.bitcast(
+                fcmp(symbol, *_operands(context, builder, signature, args)), ir.IntType(LANES)
+            )
+
+        return types.uint8(GROUP, other), emit
+
+    return primitive(compare)
+
+
+at_least = _comparison(">=", nan=False)
+"""A byte whose bit i says that lane i of the first argument is at least the second."""
+differs = _comparison("!=", nan=True)
+
+
+@primitive
+def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
+    """Lane i of `chosen` where bit i is set, else of `other`. Either may be a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), LANES))
+        sides = (_spread(context, builder, args[side], signature.args[side], GROUP) for side in (1, 2))
+        return builder.select(mask, *sides)
+
+    return GROUP(types.uint8, chosen, other), emit
+
+
+@primitive
+def magnitude(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, builder, __, args: _call_llvm(builder, "fabs", list(args))
+
+
+@primitive
+def _shift_into_exponent(typing: Any, vector: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        ints = ir.VectorType(INT, LANES)
+        return builder.bitcast(builder.shl(builder.bitcast(args[0], ints), ints([23] * LANES)), GROUP.llvm)
+
+    return GROUP(GROUP), emit
+
+
+@inline
+def exp2(power: Any) -> Any:
+    """2 to a power from −126 to 0, within 2e-7 of its value."""
+    # Adding 1.5·2²³ + 127 rounds to a whole number and leaves that number's float exponent in the low bits.
+    rounded = power + 12583039.0
+    rest = power - (rounded - 12583039.0)
+    series = fma(rest, 1.5403530e-4, 1.3333558e-3)
+    series = fma(fma(fma(series, rest, 9.6181291e-3), rest, 5.5504109e-2), rest, 0.24022651)
+    return fma(fma(series, rest, 0.69314718), rest, 1.0) * _shift_into_exponent(rounded)

@@ -1,0 +1,177 @@
+"""Pools of packed spikes, and the way back for their gradients."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spikewise.ops.jit.buffers import empty, split, with_channels
+from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.pointers import Bytes, Floats, at, cast, inline, load_word, store_word, subroutine
+from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, where
+from spikewise.ops.pool.reference import pooled_space
+
+
+class Volume(NamedTuple):
+    """The size of the spikes before the pool. A line is all of one (item, z, y), and 2D has a depth of 1."""
+
+    depth: int
+    height: int
+    width: int
+    groups: int
+
+    @staticmethod
+    def of(shape: Sequence[int]) -> "Volume":
+        return Volume(*(1, 1, *shape[2:])[-4:])
+
+
+class Job(NamedTuple):
+    volume: Volume
+    bits: Bytes
+    lines: int
+    each: int
+    maxima: Bytes = None
+    counts: Floats = None
+
+
+@inline
+def _half(size: int) -> int:
+    return (size + 1) >> 1
+
+
+@inline
+def _locate(line: int, depth: int, height: int) -> tuple[int, int, int]:
+    plane = line // height
+    return plane // depth, plane % depth, line - plane * height
+
+
+@inline
+def _line_start(volume: Volume, item: int, z: int, y: int) -> int:
+    return ((item * volume.depth + z) * volume.height + y) * volume.width * volume.groups
+
+
+@subroutine
+def _merge_lines(volume: Volume, bits: Bytes, item: int, z: int, y: int, stop: int, merged: Bytes) -> None:
+    """OR the lines of the window around (2z, 2y) that start before `stop`. `merged` gets an empty border."""
+    size = volume.width * volume.groups
+    clear(merged, size + 2 * volume.groups)
+    inner, whole = at(merged, volume.groups), size & -8
+    for source_z in range(max(2 * z - 1, 0), min(2 * z + 2, volume.depth)):
+        for source_y in range(max(2 * y - 1, 0), min(2 * y + 2, volume.height)):
+            start = _line_start(volume, item, source_z, source_y)
+            if start >= stop:
+                return
+            for byte in range(0, whole, 8):
+                store_word(inner, byte, load_word(inner, byte) | load_word(bits, start + byte))
+            for byte in range(whole, size):
+                inner[byte] |= bits[start + byte]
+
+
+@inline
+def _window(merged: Bytes, byte: int, groups: int) -> int:
+    return np.int64(merged[byte] | merged[byte + groups] | merged[byte + 2 * groups])
+
+
+@kernel(Job)
+def _max(task: int, jobs: Any, scratch: Floats) -> None:
+    job, merged = jobs[0], cast(scratch, np.uint8)
+    depth, height, width, groups = job.volume
+    for line in range(task * job.each, min((task + 1) * job.each, job.lines)):
+        item, z, y = _locate(line, _half(depth), _half(height))
+        _merge_lines(job.volume, job.bits, item, z, y, _line_start(job.volume, item + 1, 0, 0), merged)
+        maxima = at(job.maxima, line * _half(width) * groups)
+        for group in range(groups):
+            for x in range(_half(width)):
+                maxima[x * groups + group] = _window(merged, 2 * x * groups + group, groups)
+
+
+@kernel(Job)
+def _count(task: int, jobs: Any, scratch: Floats) -> None:
+    job = jobs[0]
+    depth, height, width, groups = job.volume
+    for line in range(task * job.each, min((task + 1) * job.each, job.lines)):
+        item, z, y = _locate(line, _half(depth), _half(height))
+        counts = at(job.counts, line * _half(width) * groups * LANES)
+        clear(counts, _half(width) * groups * LANES)
+        for source_z in range(2 * z, min(2 * z + 2, depth)):
+            for source_y in range(2 * y, min(2 * y + 2, height)):
+                bits = at(job.bits, _line_start(job.volume, item, source_z, source_y))
+                for group in range(groups):
+                    for x in range(width):
+                        add_to(
+                            counts,
+                            ((x >> 1) * groups + group) * LANES,
+                            where(bits[x * groups + group], 1.0, 0.0),
+                        )
+
+
+def _pooled(bits: Tensor, lanes: int, dtype: torch.dtype) -> tuple[Tensor, int, Job]:
+    volume = Volume.of(bits.shape)
+    output = empty((*bits.shape[:2], *pooled_space(bits.shape[2:-1]), volume.groups * lanes), dtype)
+    lines = math.prod(output.shape[:-2])
+    tasks, each = split(lines, volume.width * volume.groups)
+    return output, tasks, Job(volume, bits, lines, each)
+
+
+def max_pool(bits: Tensor) -> Tensor:
+    """Packed spikes in and out: their maximum is an OR."""
+    maxima, tasks, job = _pooled(bits, 1, torch.uint8)
+    _max(tasks, job._replace(maxima=maxima), (job.volume.width + 2) * job.volume.groups)
+    return maxima
+
+
+def count_pool(bits: Tensor, channels: int) -> Tensor:
+    counts, tasks, job = _pooled(bits, LANES, torch.float32)
+    _count(tasks, job._replace(counts=counts))
+    return with_channels(counts, channels)
+
+
+@inline
+def _pooled_start(volume: Volume, item: int, z: int, y: int) -> int:
+    return ((item * _half(volume.depth) + z) * _half(volume.height) + y) * _half(volume.width) * volume.groups
+
+
+@subroutine
+def unpool_counts(volume: Volume, grad: Floats, line: int, routed: Floats) -> None:
+    """The gradient of one line of spikes: each gets its cell's."""
+    item, z, y = _locate(line, volume.depth, volume.height)
+    start, groups = _pooled_start(volume, item, z >> 1, y >> 1), volume.groups
+    for group in range(groups):
+        for x in range(volume.width):
+            store(
+                routed, (x * groups + group) * LANES, load(grad, (start + (x >> 1) * groups + group) * LANES)
+            )
+
+
+@subroutine
+def unpool_maxima(
+    volume: Volume, bits: Bytes, maxima: Bytes, grad: Floats, line: int, routed: Floats, earlier: Bytes
+) -> None:
+    """The gradient of one line of spikes.
+
+    As in PyTorch, a window's gradient goes to its first spike, or to its first position if it has none.
+    """
+    depth, height, width, groups = volume
+    item, z, y = _locate(line, depth, height)
+    start = line * width * groups
+    clear(routed, width * groups * LANES)
+    for window_z in range(z >> 1, min(_half(z) + 1, _half(depth))):
+        for window_y in range(y >> 1, min(_half(y) + 1, _half(height))):
+            _merge_lines(volume, bits, item, window_z, window_y, start, earlier)
+            leads = 255 if z == max(2 * window_z - 1, 0) and y == max(2 * window_y - 1, 0) else 0
+            windows = _pooled_start(volume, item, window_z, window_y)
+            for group in range(groups):
+                for window_x in range(_half(width)):
+                    window = windows + window_x * groups + group
+                    fired = np.int64(maxima[window])
+                    silent = leads & ~fired
+                    unclaimed = fired & ~_window(earlier, 2 * window_x * groups + group, groups)
+                    if silent | unclaimed:
+                        incoming = load(grad, window * LANES)
+                        for x in range(max(2 * window_x - 1, 0), min(2 * window_x + 2, width)):
+                            wins = silent | (unclaimed & bits[start + x * groups + group])
+                            add_to(routed, (x * groups + group) * LANES, where(wins, incoming, 0.0))
+                            silent, unclaimed = 0, unclaimed & ~wins

@@ -1,0 +1,1 @@
+"""Timings against other libraries. Run `python -m benchmarks.headline`, `.wide` or `.commands` when idle."""

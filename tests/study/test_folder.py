@@ -7,7 +7,7 @@ from spikewise.study.folder import open_folder
 
 def claim(path, data="abc", **settings):
     with open_folder(path) as folder:
-        folder.claim(data, {"recipe": {"epochs": 3, "shape": (4, 4), **settings}})
+        folder.claim("study", data, {"recipe": {"epochs": 3, "shape": (4, 4), **settings}})
 
 
 def test_the_same_run_resumes_and_its_half_written_files_are_cleared(tmp_path):
@@ -46,3 +46,13 @@ def test_a_run_that_never_started_leaves_nothing(tmp_path):
     with pytest.raises(SpikewiseError, match="bad table"), open_folder(tmp_path / "out"):
         raise SpikewiseError("bad table")
     assert not list(tmp_path.iterdir())
+
+
+def test_another_command_is_refused_before_its_data_are_known(tmp_path):
+    claim(tmp_path)
+    with open_folder(tmp_path) as folder:
+        folder.claim("study")
+        with pytest.raises(SpikewiseError, match="a run of `spikewise study`"):
+            folder.claim("demo")
+    with pytest.raises(SpikewiseError, match="other data"):
+        claim(tmp_path, data="xyz")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from spikewise.study.metrics import Bootstrap, classification_metrics, estimate
+from spikewise.study.metrics import Bootstrap, classification_metrics, estimate, roc_points
 
 
 def tied_predictions(count, classes, seed):
@@ -44,14 +44,16 @@ def test_repeated_scans_of_a_subject_do_not_narrow_the_interval():
     once = classification_metrics(Bootstrap(np.arange(40)), labels, probabilities, 1)
     rows = np.repeat(np.arange(40), 10)
     tenfold = classification_metrics(Bootstrap(rows), labels[rows], probabilities[rows], 1)
-    assert estimate(tenfold["auc"]) == pytest.approx(estimate(once["auc"]))
+    assert vars(estimate(tenfold["auc"])) == pytest.approx(vars(estimate(once["auc"])))
 
 
 def test_the_interval_of_a_proportion_is_the_binomial_one():
     correct = np.arange(400) < 300
     result = estimate(Bootstrap(np.arange(400)).mean(correct))
     margin = 1.96 * np.sqrt(0.75 * 0.25 / 400)
-    assert result == pytest.approx({"value": 0.75, "low": 0.75 - margin, "high": 0.75 + margin}, abs=0.006)
+    assert vars(result) == pytest.approx(
+        {"value": 0.75, "low": 0.75 - margin, "high": 0.75 + margin}, abs=0.006
+    )
 
 
 def test_calling_everyone_a_control_scores_chance_on_the_leading_metrics():
@@ -59,7 +61,7 @@ def test_calling_everyone_a_control_scores_chance_on_the_leading_metrics():
     metrics = classification_metrics(Bootstrap(np.arange(50)), labels, np.tile([0.9, 0.1], (50, 1)), 1)
     assert metrics["accuracy"][0] == 0.9
     for name in ("auc", "balanced_accuracy"):
-        assert estimate(metrics[name]) == {"value": 0.5, "low": 0.5, "high": 0.5}
+        assert vars(estimate(metrics[name])) == {"value": 0.5, "low": 0.5, "high": 0.5}
 
 
 def test_absent_classes_leave_the_mean_and_one_class_leaves_auc_undefined():
@@ -70,7 +72,7 @@ def test_absent_classes_leave_the_mean_and_one_class_leaves_auc_undefined():
         == 0.75
     )
     alone = classification_metrics(bootstrap, np.zeros(4, int), probabilities, None)
-    assert estimate(alone["auc"]) == {"value": None, "low": None, "high": None}
+    assert estimate(alone["auc"]) is None
 
 
 def test_ten_thousand_samples_of_a_hundred_classes():
@@ -79,5 +81,13 @@ def test_ten_thousand_samples_of_a_hundred_classes():
     scores = np.exp(random.normal(size=(10_000, 100)) + 2 * np.eye(100)[labels])
     probabilities = scores / scores.sum(1, keepdims=True)
     auc = estimate(classification_metrics(Bootstrap(np.arange(10_000)), labels, probabilities, None)["auc"])
-    assert auc["value"] == pytest.approx(sk.roc_auc_score(labels, probabilities, multi_class="ovr"))
-    assert auc["low"] < auc["value"] < auc["high"]
+    assert auc.value == pytest.approx(sk.roc_auc_score(labels, probabilities, multi_class="ovr"))
+    assert auc.low < auc.value < auc.high
+
+
+@pytest.mark.parametrize(("classes", "positive"), [(2, 0), (4, None)])
+def test_the_area_under_the_drawn_curve_is_the_auc(classes, positive):
+    labels, probabilities, _ = tied_predictions(120, classes, seed=1)
+    points = roc_points(labels, probabilities, positive)
+    expected = scikit_learn_metrics(labels, probabilities, positive)["auc"]
+    assert np.trapezoid(points, dx=1 / (len(points) - 1)) == pytest.approx(expected, abs=0.002)

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +10,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from spikewise import __version__
 from spikewise.errors import SpikewiseError
 from spikewise.files import PARTIAL_PREFIX, write_text
+from spikewise.progress import note
+from spikewise.study.config import Config, write_config
 
+CONFIG_FILE = "config.toml"
 STATE = ".spikewise"
+_SHOWN_NOTES = 20
 _HARMLESS = {STATE, ".DS_Store"}
 
 
@@ -29,25 +34,31 @@ class RunFolder:
     def is_claimed(self) -> bool:
         return self._identity_file.exists()
 
+    def begin(self, command: str, data: str, config: Config, notes: Sequence[str]) -> None:
+        """Claim the folder for `config`, write it there, and show the notes while there is time to act."""
+        self.claim(command, data, {"spikewise": __version__, **vars(config)})
+        write_config(config, self.path / CONFIG_FILE)
+        for text in notes[:_SHOWN_NOTES]:
+            note(text)
+        if len(notes) > _SHOWN_NOTES:
+            note(f"The report will list {len(notes) - _SHOWN_NOTES} more notes.")
+
     def job(self, name: str) -> Path:
         return self.path / STATE / "jobs" / name
 
-    def claim(self, data: str, settings: Mapping[str, Any]) -> None:
-        """Record what this run is, or refuse if the folder holds another. `data` is a fingerprint."""
-        identity = json.loads(json.dumps({"data": data, "settings": settings}))
-        if not self.is_claimed:
-            write_json(self._identity_file, identity)
-            return
-        earlier = read_json(self._identity_file)
-        if changes := list(dict.fromkeys(_changes(earlier["settings"], identity["settings"]))):
-            cause = f"other settings ({'; '.join(changes[:4])})"
-        elif earlier["data"] != data:
-            cause = "other data (its scans, labels or subjects differ)"
-        else:
-            return
-        raise SpikewiseError(
-            f"{self.path} holds a run with {cause}. Repeat that run's command to resume it, or choose another --out."
-        )
+    def claim(self, command: str, data: str | None = None, settings: Mapping[str, Any] | None = None) -> None:
+        """Record what this run is, or refuse if the folder holds another.
+
+        `data` is a fingerprint. It and `settings` may follow in a second call, once they are known.
+        """
+        now = json.loads(json.dumps({"command": command, "data": data, "settings": settings}))
+        earlier = read_json(self._identity_file) if self.is_claimed else now
+        if cause := _conflict(earlier, now):
+            raise SpikewiseError(
+                f"{self.path} holds {cause}. Repeat that run's command to resume it, or choose another --out."
+            )
+        if not self.is_claimed or not earlier["data"]:
+            write_json(self._identity_file, now)
 
 
 @contextmanager
@@ -88,6 +99,19 @@ def read_json(path: Path) -> Any:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def _conflict(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    if earlier["command"] != now["command"]:
+        return f"a run of `spikewise {earlier['command']}`"
+    if not (earlier["data"] and now["data"]):
+        return None
+    if changes := list(dict.fromkeys(_changes(earlier["settings"], now["settings"]))):
+        other_data = " and data" if earlier["data"] != now["data"] else ""
+        return f"a run with other settings{other_data} ({'; '.join(changes[:4])})"
+    if earlier["data"] != now["data"]:
+        return "a run on other data: its samples, labels or subjects differ"
+    return None
 
 
 def _changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

@@ -1,19 +1,13 @@
 """Classification metrics, with intervals from resampling subjects."""
 
-from typing import TypedDict
-
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import roc_curve
+
+from spikewise.study.summary import Estimate
 
 RESAMPLES = 1000
-
-
-class Estimate(TypedDict):
-    """A value and its 95% interval. None stands for a metric that the data leave undefined."""
-
-    value: float | None
-    low: float | None
-    high: float | None
+_ROC_POINTS = 501
 
 
 class Bootstrap:
@@ -47,7 +41,7 @@ class Bootstrap:
 def classification_metrics(
     bootstrap: Bootstrap, labels: np.ndarray, probabilities: np.ndarray, positive: int | None
 ) -> dict[str, np.ndarray]:
-    """Metrics of the positive class, or without one their mean over the classes present, one against the rest."""
+    """Metrics of the positive class; without one, their mean over the classes that are present."""
     classes, predictions = probabilities.shape[1], probabilities.argmax(1)
     actual = bootstrap.counts(labels, classes)
     called = bootstrap.counts(predictions, classes)
@@ -73,13 +67,25 @@ def classification_metrics(
         }
 
 
-def estimate(statistic: np.ndarray) -> Estimate:
+def estimate(statistic: np.ndarray) -> Estimate | None:
     """The percentile interval, over the resamples in which the statistic is defined."""
     resampled = statistic[1:][np.isfinite(statistic[1:])]
     if not np.isfinite(statistic[0]) or not len(resampled):
-        return {"value": None, "low": None, "high": None}
+        return None
     low, high = np.percentile(resampled, [2.5, 97.5])
-    return {"value": float(statistic[0]), "low": float(low), "high": float(high)}
+    return Estimate(value=statistic[0], low=low, high=high)
+
+
+def roc_points(labels: np.ndarray, probabilities: np.ndarray, positive: int | None) -> np.ndarray:
+    """Sensitivity at evenly spaced false positive rates; without a positive class, the classes' mean."""
+    present = np.unique(labels)
+    if len(present) < 2:
+        return np.empty(0)
+    curves = [
+        roc_curve(labels == k, probabilities[:, k]) for k in (present if positive is None else [positive])
+    ]
+    grid = np.linspace(0, 1, _ROC_POINTS)
+    return np.mean([np.interp(grid, false, true) for false, true, _ in curves], axis=0)
 
 
 def _misordered_pairs(bootstrap: Bootstrap, is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:

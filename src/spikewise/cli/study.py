@@ -1,0 +1,69 @@
+"""`spikewise study`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from spikewise.cli import options
+
+
+def study(
+    data: options.Data,
+    out: options.Out,
+    label: options.Label = None,
+    models: Annotated[
+        str | None,
+        Option(
+            metavar="A,B",
+            help="The models to compare; the first is kept for new scans. "
+            "Default: vt-snn-xnor, with linear on scans.",
+        ),
+    ] = None,
+    folds: Annotated[int | None, Option(metavar="N", help="The number of folds. Default: 5.")] = None,
+    fold_column: options.FoldColumn = None,
+    subject: options.Subject = None,
+    positive: options.Positive = None,
+    scans: options.Scans = None,
+    channels: options.Channels = None,
+    space: options.Space = None,
+    voxel_size: options.VoxelSize = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    config: options.Config = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    jobs: options.Jobs = None,
+) -> None:
+    """Cross-validate models on a cohort, then fit one for new scans.
+
+    The same command resumes an interrupted study.
+
+    Example: spikewise study participants.csv --label diagnosis --out study
+    """
+    from spikewise.cli.results import report_run
+    from spikewise.study.config import gather
+    from spikewise.study.cross_validation import run_study
+    from spikewise.study.dataset import Source
+    from spikewise.study.folder import open_folder
+    from spikewise.study.settings import Settings
+    from spikewise.study.workers import Workers
+
+    given = gather(
+        config,
+        assignments,
+        label=label,
+        models=models,
+        folds=folds,
+        fold_column=fold_column,
+        subject=subject,
+        positive=positive,
+        channels=channels,
+        space=space,
+        voxel_size=voxel_size,
+        epochs=epochs,
+        seed=seed,
+    )
+    settings, workers = Settings(given), Workers(device, jobs)
+    with open_folder(out) as folder:
+        run_study(Source(data, scans), settings, folder, workers)
+        report_run(out)

@@ -1,0 +1,51 @@
+"""`train`: fit one model on one split, and score its test part once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spikewise.errors import SpikewiseError
+from spikewise.progress import note
+from spikewise.study.dataset import Dataset, Source
+from spikewise.study.folder import RunFolder
+from spikewise.study.held_out import HeldOut
+from spikewise.study.jobs import NetworkJob
+from spikewise.study.results import write_results
+from spikewise.study.settings import Settings
+from spikewise.study.workers import Workers
+
+
+def run_training(source: Source, settings: Settings, folder: RunFolder, workers: Workers) -> None:
+    design, name = settings.design, settings.only_network
+    cohort = source.read_to_split(design)
+    dataset = Dataset.load(cohort, settings.scans, workers.count, design.image_size)
+    split, split_notes = dataset.single_split(design)
+    scored, notes = np.union1d(split.validation, split.test), [*dataset.notes, *split_notes]
+    if not len(scored):
+        raise SpikewiseError(
+            f"{source.data} has no validation or test part, so nothing could be scored. "
+            "Add one, or --set a validation_fraction above 0."
+        )
+    plan = settings.plan(name, dataset.samples.shape, len(split.train), len(cohort.classes))
+    job = NetworkJob(
+        folder.job(name), dataset, replace(split, test=scored), design.seed, plan, keeps_model=True
+    )
+
+    at_once = workers.at_once([job])
+    folder.begin("train", dataset.fingerprint, settings.resolved([plan], [name]), notes)
+    note(
+        f"Training {name} on {len(split.train)} {dataset.noun}, "
+        f"with {len(split.validation)} for validation and {len(split.test)} for the test."
+    )
+    workers.run([job], at_once)
+
+    job.publish_model(folder.path)
+    scores = job.scores()
+    validation, test = (
+        HeldOut(dataset, {fold: scores.select(indices)}) if len(indices) else None
+        for fold, indices in (("val", split.validation), ("test", split.test))
+    )
+    if test:
+        write_results(folder.path, {name: test}, "test", notes, design.label, validation=validation)
+    elif validation:
+        write_results(folder.path, {name: validation}, "validation", notes, design.label)

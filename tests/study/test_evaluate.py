@@ -1,0 +1,49 @@
+import shutil
+
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import spikewise as sw
+from tests.study.cohorts import read_metrics, read_predictions, read_report, run, write_cohort
+
+
+@pytest.fixture
+def model(finished_study):
+    return finished_study[1] / "model.safetensors"
+
+
+def evaluate(model, table, out, *more, **expected):
+    return run("evaluate", model, table, "--label", "dx", "--out", out, *more, **expected)
+
+
+def test_it_gives_the_answers_of_predict_whatever_the_labels_letter_case(model, tmp_path):
+    table = write_cohort(tmp_path / "data", ("Control", "SICK") * 12, seed=1)
+    assert "The positive class is sick" in evaluate(model, table, tmp_path / "out")
+    ours, theirs = read_predictions(tmp_path / "out"), sw.load(model).predict([table])
+    assert list(ours.p_sick) == pytest.approx(list(theirs.p_sick), abs=1e-6)
+    assert list(ours.label) == ["control", "sick"] * 12
+    auc = read_metrics(tmp_path / "out")["models"]["vt-snn-xnor"]["auc"]["value"]
+    assert auc == pytest.approx(roc_auc_score(ours.label == "sick", theirs.p_sick))
+    assert "The positive class is control" in evaluate(
+        model, table, tmp_path / "other", "--positive", "Control"
+    )
+
+
+def test_a_training_image_is_left_out_with_its_subject_s_other_visit(finished_study, model, tmp_path):
+    table = write_cohort(tmp_path / "data", seed=1, subject=[f"s{row % 12}" for row in range(24)])
+    shutil.copy(finished_study[0][1].parent / "4.png", table.parent / "2.png")
+    evaluate(model, table, tmp_path / "out")
+    assert set(read_predictions(tmp_path / "out").path) == {
+        f"{row}.png" for row in range(24) if row % 12 != 2
+    }
+    assert "Left out 2 of 24 images" in read_report(tmp_path / "out")
+
+
+def test_the_training_cohort_unknown_classes_and_the_study_s_folder_are_refused(
+    finished_study, model, tmp_path
+):
+    assert "trained on every subject" in evaluate(model, finished_study[0][1], tmp_path / "out", fails=True)
+    table = write_cohort(tmp_path / "data", ("control", "MCI") * 3, seed=1)
+    assert "the class MCI, but the model knows only" in evaluate(model, table, tmp_path / "out", fails=True)
+    table = write_cohort(tmp_path / "data", seed=1)
+    assert "a run of `spikewise study`" in evaluate(model, table, finished_study[1], fails=True)

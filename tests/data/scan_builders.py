@@ -1,5 +1,6 @@
 """Scans for tests. `write_standard_scan` is cheap to prepare; a raw head costs seconds to register."""
 
+import itertools
 import struct
 from functools import cache
 
@@ -9,6 +10,12 @@ import numpy as np
 from spikewise.data.grid import grid_affine
 from spikewise.data.synthetic import synthetic_head
 from spikewise.data.template import brain_mask, template
+
+AXIS_ORDERS = [
+    np.column_stack([axes, flips])
+    for axes in itertools.permutations(range(3))
+    for flips in itertools.product((1, -1), repeat=3)
+]
 
 
 def save(path, voxels, affine=None, kind=nib.Nifti1Image):

@@ -48,7 +48,9 @@ def series_files(folder: Path) -> list[Path]:
                     f"{MAX_BYTES:,} bytes. Give the folder of the anatomical series alone."
                 )
     if not files:
-        raise SpikewiseError(f"{folder} is a folder without DICOM files. Give the scan's own file.")
+        raise SpikewiseError(
+            f"{folder} is a folder without DICOM files. Give the file of a scan, or a series."
+        )
     return sorted(files)
 
 

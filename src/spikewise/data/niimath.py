@@ -23,37 +23,46 @@ class NiimathError(RuntimeError):
     """niimath gave up on its input."""
 
 
-def allineate(moving: Volume, fixed: Volume, options: Sequence[str]) -> np.ndarray:
+def allineate(moving: Volume, fixed: Volume, cost: str, weight: np.ndarray | None = None) -> np.ndarray:
     """The 12-parameter matrix from the millimetres of `fixed` to those of `moving`."""
+    operation = ["-allineate", "fixed.nii", "-cost", cost, "-nearest", "-savemat", "matrix.json"]
+    volumes = {"source": moving, "fixed": fixed}
+    if weight is not None:
+        operation += ["-weight", "weight.nii"]
+        volumes["weight"] = Volume(weight, fixed.affine)
     with tempfile.TemporaryDirectory() as folder:
-        operation = ["-allineate", "fixed.nii", *options, "-nearest", "-savemat", "matrix.json"]
-        _run(Path(folder), operation, source=moving, fixed=fixed)
+        _run(Path(folder), operation, volumes)
         return np.array(json.loads(Path(folder, "matrix.json").read_bytes())["fixed_to_moving"])
 
 
 def correct_bias(volume: Volume, mask: np.ndarray) -> np.ndarray:
-    """Divide out the smooth field that N4 finds within the mask."""
-    shrink = round(_N4_SAMPLE_MM / volume.voxel_size[0])
+    """Divide out the smooth field that N4 finds within the mask. Voxels outside it stay as they are."""
+    shrink = max(round(_N4_SAMPLE_MM / volume.voxel_size.mean()), 1)
     # Three levels, not four: a field with knots 24 mm apart starts to follow anatomy.
     operation = ["-n4", "-mask", "mask.nii", "-rescale", "0", "-shrink", str(shrink), "-iter", "50x50x50"]
     with tempfile.TemporaryDirectory() as folder:
-        _run(Path(folder), operation, source=volume, mask=Volume(mask.astype(np.uint8), volume.affine))
+        _run(
+            Path(folder), operation, {"source": volume, "mask": Volume(mask.astype(np.uint8), volume.affine)}
+        )
         return np.asarray(nib.Nifti1Image.from_filename(Path(folder, "result.nii"), mmap=False).dataobj)
 
 
-def _run(folder: Path, operation: Sequence[str], **volumes: Volume) -> None:
+def _run(folder: Path, operation: Sequence[str], volumes: dict[str, Volume]) -> None:
     for name, volume in volumes.items():
         to_image(volume).to_filename(folder / f"{name}.nii")
-    run = subprocess.run(
-        [niimath.bin, "source.nii", *operation, "-gz", "0", "result.nii"],
-        cwd=folder,
-        # One thread: scans run side by side, and a result must not depend on the number of cores.
-        env={**os.environ, "OMP_NUM_THREADS": "1", "FSLOUTPUTTYPE": "NIFTI"},
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        timeout=_TIMEOUT_SECONDS,
-    )
+    try:
+        run = subprocess.run(
+            [niimath.bin, "source.nii", *operation, "-gz", "0", "result.nii"],
+            cwd=folder,
+            # One thread: scans run side by side, and a result must not depend on the number of cores.
+            env={**os.environ, "OMP_NUM_THREADS": "1", "FSLOUTPUTTYPE": "NIFTI"},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise ChildProcessError(f"niimath did not end within {_TIMEOUT_SECONDS} s") from error
     if run.returncode < 0:
         raise ChildProcessError(f"niimath was stopped by signal {-run.returncode}")
     if run.returncode:

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from spikewise.data.cache import cache_file, hash_files, read_cached
 from spikewise.data.grid import Shape, grid_affine, grid_shape
 from spikewise.data.scans import load_scan, scan_files
-from spikewise.data.spaces import from_raw, from_standard
+from spikewise.data.standard_space import from_standard
 from spikewise.errors import SpikewiseError
 from spikewise.files import atomic_path, write_text
 from spikewise.progress import track
@@ -31,6 +31,17 @@ class ScanSettings(BaseModel):
 
     space: Literal["raw", "standard"] = "raw"
     voxel_size: float = Field(default=4.0, ge=1, le=16)
+
+    @classmethod
+    def from_options(cls, space: str | None, voxel_size: float | None) -> "ScanSettings":
+        """From a command's options, of which None was not given."""
+        given = {"space": space, "voxel_size": voxel_size}
+        try:
+            return cls.model_validate({key: value for key, value in given.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            option = str(problem["loc"][0]).replace("_", "-")
+            raise SpikewiseError(f"--{option} {problem['input']}: {problem['msg']}.") from error
 
     @property
     def shape(self) -> Shape:
@@ -110,7 +121,12 @@ def _content(path: Path) -> str:
 
 def _compute(paths: tuple[Path, ...], settings: ScanSettings) -> tuple[np.ndarray, dict[str, Any]]:
     scans = [load_scan(path) for path in paths]
-    result = (from_raw if settings.space == "raw" else from_standard)(scans, settings.voxel_size)
+    if settings.space == "raw":
+        from spikewise.data.raw_space import from_raw  # SciPy's import would slow down standard space
+
+        result = from_raw(scans, settings.voxel_size)
+    else:
+        result = from_standard(scans, settings.voxel_size)
     return np.ascontiguousarray(result.channels, dtype=np.float32), {
         "digest": sha256("".join(scan.digest for scan in scans).encode()).hexdigest(),
         "voxel_size": scans[0].volume.voxel_size.round(4).tolist(),

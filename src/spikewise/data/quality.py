@@ -1,15 +1,19 @@
 """Judging a volume on the standard grid: does it fit the template, and does it still have its scalp?"""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from spikewise.data.grid import blur, grid_affine, grid_shape
 from spikewise.data.template import brain_mask, template
+from spikewise.errors import SpikewiseError
 
 VOXEL_SIZE = 4.0  # every function here takes the standard grid at this size
-POOR_FIT = 0.45
+POOR_FIT = 0.4
 POOR_AGREEMENT = 0.35
+MIN_COVERAGE = 0.8
+MIN_BRAIN_ML = 200
 _LOCAL_MM = 36
 _BINS = 16
 
@@ -48,6 +52,10 @@ def is_skull_stripped(voxels: np.ndarray) -> bool:
     heights = grid_affine(VOXEL_SIZE)[2, 3] + VOXEL_SIZE * np.arange(grid_shape(VOXEL_SIZE)[2])
     scalp = near_brain(16) & ~near_brain(8) & (heights > 0)
     return bool(voxels[scalp].mean() < 0.05 * voxels[brain_mask(VOXEL_SIZE)].mean())
+
+
+def no_brain(path: Path) -> SpikewiseError:
+    return SpikewiseError(f"{path} shows no brain to register. For a mask or a map, use --space standard.")
 
 
 @cache

@@ -1,7 +1,7 @@
 """Finding where a head lies: against the template, or against the same person's first scan."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,19 +14,22 @@ from spikewise.data import niimath, quality
 from spikewise.data.cache import cache_file, read_cached
 from spikewise.data.grid import CENTRE, Volume, blur, coarsen, grid_affine, grid_shape
 from spikewise.data.scans import Scan
-from spikewise.data.template import template
+from spikewise.data.template import brain_mask, template
 from spikewise.errors import SpikewiseError
 from spikewise.files import write_text
 
 METHOD = 1  # raise it when a change here makes cached registrations wrong
 WORKING_MM = 2.0  # niimath's finest level
 FIELD_OF_VIEW_MM = (40, 1000)
-GOOD_FIT = 0.55  # below it, other starts are tried
+GOOD_FIT = 0.5  # below it, other starts are tried
 _HEAD_HEIGHT_MM = 150
 _SCALES = (0.55, 1.5)
-_QUICK, _THOROUGH = ("-cost", "fastcr"), ("-cost", "fastx")
+_EMPTY_RIM = 7  # voxels at each side of the template that would only cost time
+# The template has no scalp. Weighing it lightly gives a head the same size with and without its skull.
+_WEIGHT_OUTSIDE_BRAIN = 0.05
+_QUICK, _THOROUGH = "fastcr", "fastx"
 
-Start = tuple[np.ndarray, Sequence[str]]  # where to place the scan's voxels, and niimath's options
+Start = tuple[np.ndarray, str]  # a matrix that moves the head to its starting place, and niimath's cost
 
 
 class Registration(NamedTuple):
@@ -39,9 +42,11 @@ def register(scan: Scan) -> Registration:
 
     def search() -> Registration:
         head = _working_copy(scan)
-        fixed = Volume(template("t1", WORKING_MM)[8:-8, 7:-7, 7:-7], _shifted(WORKING_MM, (8, 7, 7)))
-        found = _attempts(head, fixed, _starts(head))
-        return _best(scan, head, found, quality.fit_score, GOOD_FIT)
+        inner = (slice(_EMPTY_RIM, -_EMPTY_RIM),) * 3
+        affine = grid_affine(WORKING_MM) @ from_matvec(np.eye(3), np.full(3, _EMPTY_RIM))
+        fixed = Volume(template("t1", WORKING_MM)[inner], affine)
+        weight = np.where(brain_mask(WORKING_MM)[inner], 1, _WEIGHT_OUTSIDE_BRAIN).astype(np.float32)
+        return _best(scan, head, _attempts(head, fixed, _starts(head), weight), quality.fit_score)
 
     return _cached(search, scan.digest, _axes(scan).tolist())
 
@@ -51,18 +56,17 @@ def register_contrast(scan: Scan, first: Scan, placed: Registration) -> Registra
 
     def search() -> Registration:
         head, reference = _working_copy(scan), _working_copy(first)
-        to_reference = from_matvec(_axes(first)[:3, :3]) @ placed.to_voxels
+        to_reference = _axes(first) @ placed.to_voxels
         target = sample(reference, to_reference, quality.VOXEL_SIZE)
-        # Starts: where the two headers put the scans, then with the two heads' centres on each other.
-        by_header = first_axes @ np.linalg.inv(first.volume.affine) @ scan.volume.affine @ np.linalg.inv(axes)
-        by_centre = from_matvec(np.eye(3), _centre(reference) - _centre(head))
-        starts = [(by_header.round(2), _THOROUGH), (by_centre, _THOROUGH)]
+        by_centres = from_matvec(np.eye(3), _centre(reference) - _centre(head))
+        attempts = _attempts(head, reference, [(by_headers, _THOROUGH), (by_centres, _THOROUGH)])
         pivot = apply_affine(to_reference, CENTRE)
-        found = (_rigid(matrix, pivot) @ to_reference for matrix in _attempts(head, reference, starts))
-        return _best(scan, head, found, lambda voxels: quality.agreement(voxels, target), GOOD_FIT)
+        found = (_rigid(matrix, pivot) @ to_reference for matrix in attempts)
+        return _best(scan, head, found, lambda voxels: quality.agreement(voxels, target))
 
-    axes, first_axes = _axes(scan), _axes(first)
-    return _cached(search, scan.digest, axes.tolist(), first.digest, placed.to_voxels.tolist())
+    by_headers = from_matvec(np.eye(3), np.round(scan.volume.affine - first.volume.affine)[:3, 3] + 0.0)
+    inputs = (_axes(scan), _axes(first), by_headers, placed.to_voxels)
+    return _cached(search, scan.digest, first.digest, *(matrix.tolist() for matrix in inputs))
 
 
 def sample(volume: Volume, to_world: np.ndarray, voxel_size: float) -> np.ndarray:
@@ -82,10 +86,11 @@ def unplaced(scan: Scan) -> Volume:
 
 def _axes(scan: Scan) -> np.ndarray:
     # The optimiser magnifies the last digits, in which file formats differ. The fit absorbs the rounding.
-    return from_matvec(np.round(scan.volume.affine[:3, :3] * 1024) / 1024 + 0.0)
+    return from_matvec(np.round(scan.volume.affine[:3, :3] * 1024) / 1024 + 0.0)  # + 0.0 turns -0.0 into 0.0
 
 
 def _working_copy(scan: Scan) -> Volume:
+    """The head at about 2 mm, without the bias field that would pull the fit towards its bright side."""
     sides = scan.volume.voxel_size * scan.volume.voxels.shape
     if sides.min() < FIELD_OF_VIEW_MM[0] or sides.max() > FIELD_OF_VIEW_MM[1]:
         raise SpikewiseError(
@@ -93,10 +98,11 @@ def _working_copy(scan: Scan) -> Volume:
             "Check the voxel size and the units in its header."
         )
     voxels, affine = coarsen(unplaced(scan), WORKING_MM)
-    signal = voxels[voxels > 0]
-    if not signal.size:
-        raise SpikewiseError(f"{scan.path} shows no head. Export it again, or leave it out.")
-    return Volume(np.minimum(voxels / np.percentile(signal, 99.5), 1).astype(np.float32), affine)
+    head = voxels > voxels.mean() / 2
+    if head.sum() * abs(np.linalg.det(affine)) < quality.MIN_BRAIN_ML * 1000:
+        raise quality.no_brain(scan.path)
+    voxels = niimath.correct_bias(Volume(voxels / np.median(voxels[head]), affine), head)
+    return Volume(np.minimum(voxels / np.percentile(voxels[voxels > 0], 99.5), 1), affine)
 
 
 def _centre(head: Volume) -> np.ndarray:
@@ -117,20 +123,22 @@ def _starts(head: Volume) -> Iterator[Start]:
     yield turned(), _QUICK
     yield turned(), _THOROUGH
     for axis in "xyz":
-        for degrees in (35, -35):
+        for degrees in (45, -45):
             yield turned(**{axis: np.radians(degrees)}), _QUICK
 
 
-def _attempts(head: Volume, fixed: Volume, starts: Iterable[Start]) -> Iterator[np.ndarray]:
+def _attempts(
+    head: Volume, fixed: Volume, starts: Iterable[Start], weight: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
     """For each start that niimath finishes, the matrix from the millimetres of `fixed` to the head's."""
-    for placement, options in starts:
+    for placement, cost in starts:
         with suppress(niimath.NiimathError):
             moving = Volume(head.voxels, placement @ head.affine)
-            yield np.linalg.inv(placement) @ niimath.allineate(moving, fixed, options)
+            yield np.linalg.inv(placement) @ niimath.allineate(moving, fixed, cost, weight)
 
 
 def _best(
-    scan: Scan, head: Volume, found: Iterable[np.ndarray], score: Callable[[np.ndarray], float], enough: float
+    scan: Scan, head: Volume, found: Iterable[np.ndarray], score: Callable[[np.ndarray], float]
 ) -> Registration:
     tried = []
     for to_head in found:
@@ -138,23 +146,17 @@ def _best(
         plausible = _SCALES[0] < scales.min() and scales.max() < _SCALES[1]
         fit = score(sample(head, to_head, quality.VOXEL_SIZE)) if plausible else 0.0
         tried.append(Registration(np.linalg.inv(_axes(scan)) @ to_head, fit))
-        if fit >= enough:
+        if abs(fit) >= GOOD_FIT:  # far below zero, the head is in place but its contrast is inverted
             break
     if not tried:
-        raise SpikewiseError(
-            f"{scan.path} could not be registered from any start. Check that it shows a head."
-        )
-    return max(tried, key=lambda registration: registration.fit)
+        raise niimath.NiimathError("no start led to a registration")
+    return max(tried, key=lambda registration: abs(registration.fit))
 
 
 def _rigid(matrix: np.ndarray, pivot: np.ndarray) -> np.ndarray:
     """The nearest rotation that takes `pivot` to the same place: one head has one size in all its scans."""
     left, _, right = np.linalg.svd(matrix[:3, :3])
     return from_matvec(left @ right, apply_affine(matrix, pivot) - left @ right @ pivot)
-
-
-def _shifted(voxel_size: float, voxels: Sequence[int]) -> np.ndarray:
-    return grid_affine(voxel_size) @ from_matvec(np.eye(3), np.array(voxels))
 
 
 def _cached(search: Callable[[], Registration], *inputs: object) -> Registration:

@@ -90,6 +90,10 @@ def scan_files(path: Path) -> list[Path]:
             )
         if not file.is_file():
             raise SpikewiseError(f"{file} does not exist or is not a file. Check the path.")
+        if file.stat().st_size > MAX_BYTES:
+            raise SpikewiseError(
+                f"{file} is past the limit of {MAX_BYTES:,} bytes for a scan. Give one anatomical volume."
+            )
     return files
 
 

@@ -34,7 +34,7 @@ def check(
 
     result = check_cohort(
         data,
-        ScanSettings.model_validate({k: v for k, v in dict(space=space, voxel_size=voxel_size).items() if v}),
+        ScanSettings.from_options(space, voxel_size),
         label=label,
         subject=subject,
         scans=scans,

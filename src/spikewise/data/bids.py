@@ -71,7 +71,7 @@ def _candidates(anatomy: list[Path], suffix: str) -> list[Path]:
         altered = "ce" in entities or entities.pop("part", "mag") != "mag"
         return altered, len(entities), -int(run) if run.isdecimal() else 0
 
-    name = re.compile(rf"sub-.*_{re.escape(suffix)}\.nii(\.gz)?", re.IGNORECASE)
+    name = re.compile(rf"sub-.*_{re.escape(suffix)}w?\.nii(\.gz)?", re.IGNORECASE)
     return sorted((path for path in anatomy if name.fullmatch(path.name)), key=rank)
 
 

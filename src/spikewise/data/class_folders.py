@@ -16,17 +16,20 @@ from spikewise.data.tables import is_table
 from spikewise.errors import SpikewiseError
 
 # The ids of BIDS, ADNI and OASIS.
-_SUBJECT_IN_NAME = re.compile(r"(?<![A-Za-z0-9])(sub-[A-Za-z0-9-]+|\d{3}_S_\d{4,5}|OAS\d_?\d{4})")
+_KNOWN_ID = re.compile(r"(?<![A-Za-z0-9])(sub-[A-Za-z0-9]+|\d{3}_S_\d{4,5}|OAS\d_?\d{4})")
+# `p07` in `p07_visit2` or `p07_slice_41`.
+_BEFORE_REPEAT = re.compile(r"(?i)(?<=/)[^/\d]*\d[^/]*?(?=[_ -](ses|session|visit|study|run|slice)[_-]?\d)")
 
 
 def list_class_folders(root: Path, findings: Findings) -> Listing:
     levels = {path: split for path in entries(root) if (split := split_name(path.name)) and path.is_dir()}
-    names, files, labels, splits, subfolders = [], [], [], [], []
+    names, labels, splits, subfolders = [], [], [], []
+    files: list[tuple[str, ...]] = []
     unused = [path.name for path in entries(root) if levels and path.is_dir() and path not in levels]
     for level, split in (levels or {root: ""}).items():
         for folder in entries(level):
             label, first = folder.name, len(files)
-            for path in walk(folder) if folder.is_dir() else ():
+            for path in walk(folder, may_be_series=False) if folder.is_dir() else ():
                 inside = path.parts[len(folder.parts) :]
                 names.append("/".join(path.parts[len(root.parts) :]))
                 files.append((str(path),))
@@ -59,14 +62,14 @@ def list_class_folders(root: Path, findings: Findings) -> Listing:
 
 
 def _subjects(names: list[str], labels: list[str], subfolders: list[str], findings: Findings) -> list[str]:
-    """An id in the path; else the folder inside the class's; else the file itself."""
+    """A known id; else the folder inside the class's; else the name before a visit; else the file."""
     per_class = defaultdict(set)
     for label, subfolder in zip(labels, subfolders, strict=True):
         per_class[label].add(subfolder)
     # A lone folder such as `images` in every class is no subject.
     by_folder = any(len(found) > 1 for found in per_class.values())
     subjects = [
-        match[0] if (match := _SUBJECT_IN_NAME.search(name)) else (by_folder and subfolder) or name
+        _search(_KNOWN_ID, name) or (by_folder and subfolder) or _search(_BEFORE_REPEAT, name) or name
         for name, subfolder in zip(names, subfolders, strict=True)
     ]
     if subjects == names:
@@ -74,3 +77,7 @@ def _subjects(names: list[str], labels: list[str], subfolders: list[str], findin
             "Each file counts as another subject. If a subject has several, give each subject a folder."
         )
     return subjects
+
+
+def _search(pattern: re.Pattern[str], text: str) -> str | None:
+    return match[0] if (match := pattern.search(text)) else None

@@ -28,9 +28,7 @@ def entries(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(kept, key=natural_key)]
 
 
-def walk(
-    folder: Path, above: frozenset[Path] = frozenset(), *, may_be_series: bool = False
-) -> Iterator[Path]:
+def walk(folder: Path, above: frozenset[Path] = frozenset(), *, may_be_series: bool = True) -> Iterator[Path]:
     """Yield every scan and image. Links keep their own names, and are yielded even when they dangle.
 
     A folder with DICOM files in it is one scan, unless it is `folder` itself and may not be a series.
@@ -47,7 +45,7 @@ def walk(
         if is_image(path):
             yield path
         elif path.is_dir():
-            yield from () if series else walk(path, above | {real}, may_be_series=True)
+            yield from () if series else walk(path, above | {real})
         elif (series and is_dicom(path)) or (path.suffix.lower() == ".img" and path.stem in headers):
             continue
         elif is_scan(path):

@@ -1,10 +1,9 @@
 """2D images, read as a viewer shows them."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from spikewise.data.limits import MAX_PIXELS
 from spikewise.errors import SpikewiseError
@@ -21,10 +20,12 @@ def is_image(path: Path) -> bool:
 def read_image(path: Path) -> np.ndarray:
     """Upright pixels `[C, H, W]` of 8 or 16 bits, with one channel unless the picture has colour."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        # Given a name instead of a stream, Pillow maps the file and scrambles rotated TIFFs.
+        with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if image.format == "TIFF" and getattr(image, "is_animated", False):
+            # Phones save JPEG as MPO, whose further frames are only previews.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
                 raise SpikewiseError(f"{path} is a stack of images. Save one page, or the stack as NIfTI.")
             ImageOps.exif_transpose(image, in_place=True)
             return _shown_pixels(image)
@@ -34,6 +35,8 @@ def read_image(path: Path) -> np.ndarray:
         raise SpikewiseError(
             f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it into tiles."
         ) from None
+    except UnidentifiedImageError:
+        raise SpikewiseError(f"{path} is empty or not an image. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise SpikewiseError(f"{path} is not a readable image ({error}). Replace or remove it.") from None
 
@@ -43,9 +46,10 @@ def fit_pixels(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     channels, height, width = shape
     planes = pixels.astype(np.float32) * np.float32(WHITE / np.iinfo(pixels.dtype).max)
     if pixels.shape[1:] != (height, width):
-        planes = np.stack(
-            [Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes]
+        resized = (
+            Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes
         )
+        planes = np.array([np.asarray(plane) for plane in resized])
     if len(planes) > channels:
         planes = np.tensordot([0.299, 0.587, 0.114], planes, axes=1)[None]  # ITU-R 601 luma
     return np.broadcast_to(planes.round().astype(np.uint16), shape)

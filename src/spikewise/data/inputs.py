@@ -91,7 +91,7 @@ def _list(path: Path, preprocessing: Preprocessing) -> list[tuple[str, tuple[str
         return [(str(path), (str(path),))]
     # A folder of scans often holds pictures of them too, which are no inputs.
     wants_images = preprocessing.kind != "scans"
-    files = [str(file) for file in walk(path, may_be_series=True) if is_image(file) == wants_images]
+    files = [str(file) for file in walk(path) if is_image(file) == wants_images]
     if not files:
         raise SpikewiseError(f"{path} holds no {'images' if wants_images else 'scans'}. Check the path.")
     return [(file, (file,)) for file in files]

@@ -59,7 +59,7 @@ def require_class_count(classes: Sequence[str], where: str) -> None:
         raise SpikewiseError(f"{where} has {found}. A classifier needs at least two classes.")
     if len(classes) > MAX_CLASSES:
         raise SpikewiseError(
-            f"{where} has {len(classes):,} classes, more than the limit of {MAX_CLASSES:,}. Merge or drop some."
+            f"{where} has {len(classes):,} classes, more than the limit of {MAX_CLASSES:,}. Merge some."
         )
 
 

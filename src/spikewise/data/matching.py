@@ -49,7 +49,7 @@ def match_folder(
 
     found: dict[tuple[str, str], list[Path]] = defaultdict(list)
     unmatched = []
-    for path in walk(folder):
+    for path in walk(folder, may_be_series=False):
         text = path.relative_to(folder).as_posix()
         ids = _ids_in(text, subjects, lengths)
         owners = [name for words in ids for name in subjects[words].values()]
@@ -152,6 +152,6 @@ def _pick_contrasts(visit: Visit, folder: Path, channels: Sequence[str], finding
             )
         else:
             findings.problems.append(
-                f"Subject {visit.subject} has no {channel} among {', '.join(names)}. Add it, or remove the row."
+                f"Subject {visit.subject} has no {channel} among {', '.join(names)}. Add it or drop the row."
             )
     return visit._replace(files=tuple(picked)) if len(picked) == max(1, len(channels)) else None

@@ -51,8 +51,8 @@ class Preprocessing(BaseModel):
         values = np.array(list(archive.ranges.values()))
         if not pixels and (values.min() < low - 10 * (high - low) or values.max() > high + 10 * (high - low)):
             raise SpikewiseError(
-                f"{where} holds values from {values.min():g} to {values.max():g}, but the training images run "
-                f"from {low:g} to {high:g}. Save them all on one scale."
+                f"{where} holds values from {values.min():g} to {values.max():g}, but the training images "
+                f"run from {low:g} to {high:g}. Save them all on one scale."
             )
         if rows.shape == self.shape:
             return rows

@@ -65,7 +65,7 @@ def load_samples(
     jobs: int | None = None,
     preprocessing: Preprocessing | None = None,
 ) -> Samples:
-    """Open every sample, as a finished model's `preprocessing` says if given. One error lists all bad ones."""
+    """Open every sample, with a finished model's `preprocessing` if given. One error lists the bad ones."""
     findings = Findings()
     samples, _ = survey_samples(cohort, scan_settings, findings, image_size, jobs, preprocessing)
     findings.raise_problems()

@@ -32,8 +32,8 @@ def list_source(
         asked = [name for name in (label, subject, *channels) if name]
         table = read_table(data, [*asked, *PATH_COLUMNS, *SUBJECT_COLUMNS])
         origins = [f"{data.name}, row {number}" for number in table.index]
-        if scans is None:
-            return _list_paths(data, table, origins, channels)
+        if scans is None or _has_paths_under(scans, table):
+            return _list_paths(data, table, origins, channels, scans or data.parent)
         return _list_matches(data, table, origins, subject, scans, channels, findings)
     if scans is not None:
         raise SpikewiseError(f"--scans goes with a table, but {data} is none. Give the table as DATA.")
@@ -58,7 +58,16 @@ def _list_archive(archive: Archive) -> Listing:
     )
 
 
-def _list_paths(data: Path, table: pd.DataFrame, origins: list[str], channels: Sequence[str]) -> Listing:
+def _has_paths_under(folder: Path, table: pd.DataFrame) -> bool:
+    column = find_column(table, PATH_COLUMNS)
+    return bool(column) and any(
+        not absence(Path(_locate(folder, cell))) for cell in table[column] if "." in cell
+    )
+
+
+def _list_paths(
+    data: Path, table: pd.DataFrame, origins: list[str], channels: Sequence[str], base: Path
+) -> Listing:
     path_column = find_column(table, PATH_COLUMNS)
     if len(channels) > 1 or (channels and (find_column(table, channels) or not path_column)):
         columns = [require_column(table, channel, data) for channel in channels]
@@ -69,15 +78,16 @@ def _list_paths(data: Path, table: pd.DataFrame, origins: list[str], channels: S
             f"{data} has no `path` column, only {', '.join(table.columns)}. Add one, or give the scans' "
             "folder with --scans to match them by subject."
         )
-    cells = [[cell.replace("\\", "/") for cell in table[column]] for column in columns]
-    files = [tuple(_locate(data.parent, cell) for cell in row) for row in zip(*cells, strict=True)]
-    return Listing(table.drop(columns=columns), cells[0], origins, files)
+    files = [tuple(_locate(base, cell) for cell in row) for row in table[columns].to_numpy()]
+    names = [cell.replace("\\", "/") for cell in table[columns[0]]]
+    return Listing(table.drop(columns=columns), names, origins, files)
 
 
 def _locate(folder: Path, cell: str) -> str:
     """The file that a cell names; empty for an empty cell. macOS and Windows encode accents differently."""
     if not cell:
         return ""
+    cell = cell.replace("\\", "/")
     spellings = [folder / unicodedata.normalize(form, cell) for form in ("NFC", "NFD") if not cell.isascii()]
     return str(next((path for path in spellings if not absence(path)), folder / cell))
 

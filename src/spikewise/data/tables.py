@@ -71,7 +71,7 @@ def read_table(path: Path, expected: Sequence[str] = ()) -> pd.DataFrame:
     `expected` names columns that the header may hold. They tell it from title rows and other sheets.
     """
     if not path.is_file():
-        raise SpikewiseError(f"{path} does not exist. Check the path.")
+        raise SpikewiseError(f"{path} is no file. Check the path; in a DataLad data set, `datalad get` it.")
     keys = {column_key(name) for name in expected}
     _check_size(path, path.stat().st_size)
     if path.suffix.lower() in (".xls", ".ods"):
@@ -100,14 +100,12 @@ def _disarm(value: Any) -> Any:
 
 
 def _clean(cells: Iterable[str]) -> list[str]:
-    """Strip each cell, undo `_disarm`, and drop the empty cells at the end."""
-    row = [cell.strip() for cell in cells]
-    while row and not row[-1]:
-        row.pop()
+    """Strip each cell, and undo `_disarm`."""
+    row = map(str.strip, cells)
     return [cell[1:] if cell[:1] == "'" and _disarm(cell[1:]) == cell else cell for cell in row]
 
 
-def _check_size(path: Path, size: int, rows: int = 0, cells: int = 0) -> None:
+def _check_size(path: Path, size: int = 0, rows: int = 0, cells: int = 0) -> None:
     for found, limit, unit in (
         (size, MAX_TABLE_BYTES, "bytes"),
         (rows, MAX_ROWS, "rows"),
@@ -115,7 +113,7 @@ def _check_size(path: Path, size: int, rows: int = 0, cells: int = 0) -> None:
     ):
         if found > limit:
             raise SpikewiseError(
-                f"{path} holds more than the limit of {limit:,} {unit}. Keep only the rows and columns you need."
+                f"{path} holds more than the limit of {limit:,} {unit}. Keep only what the study needs."
             )
 
 
@@ -127,9 +125,11 @@ def _read_delimited(path: Path, keys: set[str]) -> pd.DataFrame:
             f"{path} is not UTF-8 text (byte {error.start:,}). Save it as 'CSV UTF-8' or as .xlsx."
         ) from None
     if "\0" in text:
-        raise SpikewiseError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.")
+        raise SpikewiseError(
+            f"{path} holds NUL bytes: it is UTF-16 or damaged. Save it as 'CSV UTF-8' or .xlsx."
+        )
     lines = text.count("\n")
-    _check_size(path, 0, rows=lines)
+    _check_size(path, rows=lines)
     head = text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
 
     def fit(delimiter: str) -> tuple[int, int]:
@@ -139,8 +139,8 @@ def _read_delimited(path: Path, keys: set[str]) -> pd.DataFrame:
             return 0, 0
 
     delimiter = max(",;\t|", key=fit)
-    _check_size(path, 0, cells=text.count(delimiter) + lines)
-    frame = _to_frame(path, _parse(path, text, delimiter), keys)
+    _check_size(path, cells=text.count(delimiter) + lines)
+    frame = _to_frame(path, _parse(path, text, delimiter), keys, may_shift=True)
     return frame.apply(_decimal_points, certain=delimiter == ";")
 
 
@@ -230,27 +230,31 @@ def _find_header(rows: list[list[str]], keys: set[str]) -> tuple[int, tuple[int,
     return at, (hits[at], widths[at])
 
 
-def _to_frame(path: Path, rows: Rows, keys: set[str]) -> pd.DataFrame:
+def _to_frame(path: Path, rows: Rows, keys: set[str], *, may_shift: bool = False) -> pd.DataFrame:
+    """Keep the named columns. In delimited text, a cell past the header shows that its row `may_shift`."""
     head = list(islice(rows, HEADER_SEARCH_ROWS))
     at = _find_header(head, keys)[0]
     header = head[at] if head else []
-    body, overlong = {}, []
+    named = [index for index, name in enumerate(header) if name]
+    names = [header[index] for index in named]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SpikewiseError(f"{path}, row {at + 1}: the header repeats {repeated}. Rename one of each.")
+    body: dict[int, list[str]] = {}
+    overlong = []
     for number, row in enumerate(chain(head[at + 1 :], rows), start=at + 2):
-        _check_size(path, 0, rows=number, cells=len(body) * len(header))
-        if len(row) > len(header):
+        if number > MAX_ROWS or len(body) * len(named) > MAX_TABLE_CELLS:
+            _check_size(path, rows=number, cells=len(body) * len(named))
+        if may_shift and any(row[len(header) :]):
             overlong.append(str(number))
-        elif row and row != header:  # tables that were joined end to end repeat their header
-            body[number] = row + [""] * (len(header) - len(row))
+        elif any(row):
+            cells = [row[index] if index < len(row) else "" for index in named]
+            if any(cells) and cells != names:  # tables that were joined end to end repeat their header
+                body[number] = cells
     if overlong:
         raise SpikewiseError(
-            f"{path}: more cells than the header (row {at + 1}) has names, in row {', '.join(overlong)}. "
+            f"{path}: more cells than the header (row {at + 1}) has, in row {', '.join(overlong)}. "
             "Name every column, and put quotation marks around a value that holds the separator."
         )
     if not body:
         raise SpikewiseError(f"{path} holds no rows. It needs a header, then a row for each scan.")
-    frame = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
-    frame = frame.loc[:, frame.columns != ""]
-    if frame.columns.has_duplicates:
-        repeated = ", ".join(frame.columns[frame.columns.duplicated()])
-        raise SpikewiseError(f"{path}, row {at + 1}: the header repeats {repeated}. Rename one of each.")
-    return frame
+    return pd.DataFrame(list(body.values()), index=list(body), columns=names, dtype=str)

@@ -31,13 +31,19 @@ _MAX_MEMBERS = 100
 
 
 def find(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path] if re.search(r"(?i)cifar.*\.(tar|tar\.gz|tgz)$", path.name) else []
-    for folder in (path, *sorted(path.glob("cifar-10*"))):
-        for names, batches in _VERSIONS.items():
-            if (folder / names).is_file() and (folder / batches[0]).is_file():
-                return [folder / name for name in (names, *batches) if (folder / name).is_file()]
-    return []
+    """The download itself, its unpacked folder, or the one of them that a folder holds."""
+    candidates = [path, *sorted(path.glob("cifar-10*"))]
+    unpacked = [
+        [folder / name for name in (names, *batches) if (folder / name).is_file()]
+        for folder in candidates
+        for names, batches in _VERSIONS.items()
+        if (folder / names).is_file() and (folder / batches[0]).is_file()
+    ]
+    packed = [[file] for file in candidates if re.search(r"(?i)cifar.*\.(tar|tar\.gz|tgz)$", file.name)]
+    found = unpacked or packed
+    if len(found) > 1:
+        raise SpikewiseError(f"{path} holds several CIFAR downloads. Give the folder or archive of one.")
+    return found[0] if found else []
 
 
 def read(files: list[Path]) -> Iterator[Block]:
@@ -51,6 +57,7 @@ def read(files: list[Path]) -> Iterator[Block]:
             require_within(files[0], member.offset_data + member.size, MAX_PIECE_BYTES)
             if member.isfile():
                 members[PurePosixPath(member.name).name] = partial(_extract, archive, member)
+        archive.fileobj.read(tarfile.RECORDSIZE * 2)  # gzip tests its checksum only at the end
         yield from _read_members(members, files[0])
 
 

@@ -17,7 +17,7 @@ _PREFIXES = {"train": "train_", "val": "val_", "test": "test_", "": ""}
 
 
 def find(path: Path) -> list[Path]:
-    return [path] if path.suffix.lower() == ".npz" else []
+    return [path] if path.suffix.lower() == ".npz" and path.is_file() else []
 
 
 def read(files: list[Path]) -> Iterator[Block]:

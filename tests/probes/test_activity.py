@@ -170,6 +170,10 @@ def test_frames_pay_for_the_first_stage_at_every_step():
     assert moving["multiply_adds"] == 4 * 12 * 12 * 9
 
 
-def test_no_samples_is_an_error():
+def test_what_cannot_be_probed_is_an_error_not_zero_energy():
+    with pytest.raises(sw.SpikewiseError, match="frozen from"):
+        probes.sample_energy(sw.freeze(Tiny()), PIXELS)
+    with pytest.raises(sw.SpikewiseError, match="no layer that probes know"):
+        probes.sample_energy(torch.nn.ReLU(), PIXELS)
     with pytest.raises(sw.SpikewiseError, match="no samples"):
         probes.firing_rates(Tiny(), [])

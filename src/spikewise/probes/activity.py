@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spikewise.errors import SpikewiseError
+from spikewise.inference.frozen import Frozen
 from spikewise.models.ann import Ann
 from spikewise.models.network import SpikingNetwork
 from spikewise.nn import Fire, Leaf, MaskAttention, XnorAttention, reference_path
@@ -39,6 +41,8 @@ def observe(model: nn.Module, images: Tensor) -> Iterator[tuple[Tensor, dict[str
 
     Layers are named as in `named_modules`, in the order in which they ran. The model is left as it was.
     """
+    if any(isinstance(layer, Frozen) for layer in model.modules()):
+        raise SpikewiseError("A frozen model hides its spikes. Probe the model that it was frozen from.")
     for part in _split(model, images):
         recorder = _Recorder()
         with ExitStack() as stack:
@@ -111,6 +115,10 @@ class _Recorder:
         self.records[layer].dense_multiply_adds += outputs.numel() * layer.weight[0].numel()
 
     def activities(self, model: nn.Module, images: int) -> dict[str, Activity]:
+        if not self.records:
+            raise SpikewiseError(
+                "The model ran no layer that probes know. Build it from spikewise.nn's layers."
+            )
         steps, batch = max(self.shapes, default=(1, images))
         names = {layer: name for name, layer in model.named_modules()}
         found = {}

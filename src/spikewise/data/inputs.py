@@ -15,7 +15,7 @@ from spikewise.data.listing import file_kind
 from spikewise.data.prepare import PreparedScan, prepare_scans
 from spikewise.data.preprocessing import Preprocessing
 from spikewise.data.sources import list_source
-from spikewise.data.stores import ArrayFiles, ImageFiles
+from spikewise.data.stores import ImageFiles
 from spikewise.data.tables import is_table
 from spikewise.errors import SpikewiseError
 from spikewise.progress import note
@@ -61,7 +61,7 @@ def load_inputs(
 def _from_scan(name: str, scan: PreparedScan | SpikewiseError) -> Input:
     if isinstance(scan, SpikewiseError):
         return Input(name, None, str(scan))
-    return Input(name, ArrayFiles([scan.file]).read([0])[0], "; ".join(scan.notes), scan.poor_fit)
+    return Input(name, np.load(scan.file), "; ".join(scan.notes), scan.poor_fit)
 
 
 def _expand(path: Path, preprocessing: Preprocessing) -> list[_Entry]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +28,7 @@ R = TypeVar("R")
 
 DEFAULT_MAX_SIDE = 224
 MAX_PACKED_BYTES = 4 * 2**30  # images that would take more of the cache are decoded for each batch
+_TASK_ITEMS = 64
 _PACK_METHOD = 1  # raise it when a change to resizing makes cached images wrong
 
 
@@ -101,10 +103,10 @@ def survey_samples(
     )
     results = prepare_scans([tuple(map(Path, files)) for files in cohort.files], settings, jobs)
     scans = _usable(results, cohort, findings)
-    store, digests = ArrayFiles([scan.file for scan in scans.values()]), [s.digest for s in scans.values()]
-    return Samples(preprocessing, store, digests, _scan_notes(scans, cohort), tuple(scans.values())), list(
-        scans
-    )
+    store = ArrayFiles([scan.file for scan in scans.values()], shape)
+    digests = [scan.digest for scan in scans.values()]
+    samples = Samples(preprocessing, store, digests, _scan_notes(scans, cohort), tuple(scans.values()))
+    return samples, list(scans)
 
 
 def _usable(results: Iterable[R | SpikewiseError], cohort: Cohort, findings: Findings) -> dict[int, R]:
@@ -192,8 +194,12 @@ def _packed(samples: Samples, jobs: int | None) -> Samples:
 def _in_threads(
     function: Callable[[T], R], items: list[T], description: str, jobs: int | None
 ) -> Iterator[R]:
-    """Map in order, a few items ahead of the consumer."""
+    """Map in order. A task is several items, as handing over one costs more than decoding a small image."""
     from joblib import Parallel, delayed
 
-    results = Parallel(jobs or -1, backend="threading", return_as="generator")(map(delayed(function), items))
-    return track(results, description, len(items))
+    def run(start: int) -> list[R]:
+        return [function(item) for item in items[start : start + _TASK_ITEMS]]
+
+    tasks = map(delayed(run), range(0, len(items), _TASK_ITEMS))
+    results = Parallel(jobs or -1, backend="threading", return_as="generator")(tasks)
+    return track(chain.from_iterable(results), description, len(items))

@@ -1,5 +1,6 @@
 """Telling what kind of DATA a path is, and listing its samples."""
 
+import os
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -84,11 +85,13 @@ def _list_paths(
 
 
 def _locate(folder: Path, cell: str) -> str:
-    """The file that a cell names; empty for an empty cell. macOS and Windows encode accents differently."""
+    """The file that a cell names; empty for an empty cell."""
     if not cell:
         return ""
     cell = cell.replace("\\", "/")
-    spellings = [folder / unicodedata.normalize(form, cell) for form in ("NFC", "NFD") if not cell.isascii()]
+    # macOS and Windows compose accents differently, and names on disk are UTF-8 even in an ASCII locale.
+    forms = () if cell.isascii() else (unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell))
+    spellings = (folder / os.fsdecode(form.encode()) for form in forms)
     return str(next((path for path in spellings if not absence(path)), folder / cell))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,12 +60,19 @@ class PackedRows:
 
 @dataclass(frozen=True)
 class ArrayFiles:
-    """One `.npy` file for each sample."""
+    """One row-major float32 `.npy` file for each sample."""
 
     files: Sequence[Path]
+    shape: tuple[int, ...]
 
     def read(self, indices: Indices) -> np.ndarray:
-        return np.stack([np.load(self.files[index]) for index in indices])
+        rows = np.empty((len(indices), *self.shape), np.float32)
+        for row, index in zip(rows, indices, strict=True):
+            # Straight into the batch, past the header: np.load and np.stack would allocate it twice.
+            with self.files[index].open("rb") as file:
+                file.seek(-row.nbytes, os.SEEK_END)
+                file.readinto(row.data)
+        return rows
 
 
 @dataclass(frozen=True)

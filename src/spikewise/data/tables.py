@@ -24,6 +24,7 @@ Rows = Iterator[list[str]]
 
 HEADER_SEARCH_ROWS = 50
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_DELIMITERS = ",;\t|"
 _MISSING = {"", "n/a", "na", "#n/a", "nan", "<na>", "null"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _COMMA_NUMBER = r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?"
@@ -129,7 +130,7 @@ def _read_delimited(path: Path, keys: set[str]) -> pd.DataFrame:
             f"{path} holds NUL bytes: it is UTF-16 or damaged. Save it as 'CSV UTF-8' or .xlsx."
         )
     lines = text.count("\n")
-    _check_size(path, rows=lines)
+    _check_size(path, rows=lines, cells=lines + max(map(text.count, _DELIMITERS)))
     head = text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
 
     def fit(delimiter: str) -> tuple[int, int]:
@@ -138,8 +139,7 @@ def _read_delimited(path: Path, keys: set[str]) -> pd.DataFrame:
         except csv.Error:
             return 0, 0
 
-    delimiter = max(",;\t|", key=fit)
-    _check_size(path, cells=text.count(delimiter) + lines)
+    delimiter = max(_DELIMITERS, key=fit)
     frame = _to_frame(path, _parse(path, text, delimiter), keys, may_shift=True)
     return frame.apply(_decimal_points, certain=delimiter == ";")
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from spikewise.cli.app import main
 
 COMMAND = [sys.executable, "-c", "from spikewise.cli.app import main; main()"]
-TINY = ["--set", "width=16", "--set", "heads=2", "--set", "depth=1", "--set", "batch_size=8"]
+TINY = ["--set=width=16", "--set=heads=2", "--set=depth=1", "--set=batch_size=8", "--set=learning_rate=0.02"]
 
 
 def pictures(sick, seed):
@@ -21,10 +21,10 @@ def pictures(sick, seed):
     return pixels
 
 
-def write_cohort(folder, labels=("control", "sick") * 12, *, shows=None, seed=0, **columns):
-    """A table of images. An image shows the sign if its label is not the first, unless `shows` says otherwise."""
+def write_cohort(folder, labels=("control", "sick") * 12, *, seed=0, **columns):
+    """A table of images, which show the sign unless their label is the first. `columns` replace its own."""
     folder.mkdir(parents=True, exist_ok=True)
-    shows = [label != labels[0] for label in labels] if shows is None else shows
+    shows = [label != labels[0] for label in labels]
     paths = [f"{row}.png" for row in range(len(labels))]
     for path, pixels in zip(paths, pictures(shows, seed), strict=True):
         Image.fromarray(pixels).save(folder / path)

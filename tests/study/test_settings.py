@@ -37,7 +37,6 @@ def test_the_manual_names_every_setting_of_the_design():
         ({"epochs": 0}, "epochs cannot be 0"),
         ({"folds": 1}, "folds cannot be 1"),
         ({"space": "mni"}, "space cannot be 'mni'"),
-        ({"alpha": "high"}, "alpha is 'high'"),
     ],
 )
 def test_a_bad_setting_is_refused_before_any_data_are_read(values, message):

@@ -61,7 +61,7 @@ def _in_model_classes(cohort: Cohort, saved: SavedModel, keep_positive: bool) ->
     if (numbers < 0).any():
         raise SpikewiseError(
             f"The cohort has the class {cohort.classes[numbers.argmin()]}, but the model knows only "
-            f"{', '.join(saved.classes[:20])}. Rename the labels to match, remove those rows, or check --label."
+            f"{', '.join(saved.classes[:20])}. Rename the labels, remove those rows or check --label."
         )
     chosen = keep_positive and saved.positive is not None
     positive = int(numbers[cohort.positive]) if chosen else saved.positive

@@ -89,16 +89,10 @@ class Settings:
         return self.networks[0]
 
     def plan(self, name: str, shape: tuple[int, ...], count: int, classes: int) -> Plan:
-        given = self._given(name)
-        own = {key: value for key, value in given.items() if key in setting_names(name)}
-        if own.get("alpha") == "dot":
-            del own["alpha"]
-            own["attention"] = "dot"
-        elif "alpha" in self.config.values and "alpha" in own and len(self.networks) == 1:
-            # Alone, a model that would ignore alpha cannot be meant; among others, it is their baseline.
-            own["attention"] = self.config.values.get("attention", "xnor")
-        recipe = _validate(Recipe, default_recipe(name, shape, count, classes).model_dump() | given)
-        return Plan(name, settings_for_data(name, own, shape, classes), recipe)
+        recipe = _validate(
+            Recipe, default_recipe(name, shape, count, classes).model_dump() | self._given(name)
+        )
+        return Plan(name, settings_for_data(name, self._model_settings(name), shape, classes), recipe)
 
     def resolved(self, plans: Sequence[Plan], models: Sequence[str]) -> Config:
         """The Config that repeats `plans`: all that was given, and each default that they agree on."""
@@ -114,6 +108,16 @@ class Settings:
                 if all(other[key] == value for other in others)
             }
         return Config(values, per_model)
+
+    def _model_settings(self, name: str) -> dict[str, Any]:
+        own = {key: value for key, value in self._given(name).items() if key in setting_names(name)}
+        if own.get("alpha") == "dot":
+            del own["alpha"]
+            own["attention"] = "dot"
+        elif "alpha" in self.config.values and "alpha" in own and len(self.networks) == 1:
+            # Alone, a model that would ignore alpha cannot be meant; among others, it is their baseline.
+            own["attention"] = self.config.values.get("attention", "xnor")
+        return own
 
     def _given(self, name: str) -> dict[str, Any]:
         return self.config.values | self.config.per_model.get(name, {})

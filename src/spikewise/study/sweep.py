@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -19,7 +18,7 @@ from spikewise.study.dataset import Dataset, Source
 from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
 from spikewise.study.jobs import NetworkJob
-from spikewise.study.settings import Design, Settings
+from spikewise.study.settings import LINEAR, Design, Settings
 from spikewise.study.splits import Split
 from spikewise.study.summary import Spread, SweepSummary, Variant
 from spikewise.study.workers import Workers
@@ -29,61 +28,66 @@ _SWEEPABLE_DESIGN = {"models", "image_size"}
 _ATTENTION_COLUMNS = ["f_q", "f_k", "f_v", "f_attn", "k", "b"]
 
 
+class _Choice(NamedTuple):
+    """One combination of the swept values: as text, as settings, and the network that it trains."""
+
+    values: dict[str, str]
+    settings: Settings
+    model: str
+
+
 def run_sweep(source: Source, config: Config, folder: RunFolder, workers: Workers) -> None:
-    variants = list(_variants(config))
-    design = variants[0][1].design
+    choices = list(_choices(config))
+    settings, design = choices[0].settings, choices[0].settings.design
     cohort = source.read_to_split(design)
 
     @cache
     def load(scans: ScanSettings, image_size: int | None) -> Dataset:
         return Dataset.load(cohort, scans, workers.count, image_size)
 
-    datasets = [load(settings.scans, settings.design.image_size) for _, settings in variants]
-    outer, split_notes = datasets[0].single_split(design)
+    first = load(settings.scans, design.image_size)
+    outer, split_notes = first.single_split(design)
     if not len(outer.validation):
         raise SpikewiseError("A sweep compares on the validation part. --set a validation_fraction above 0.")
     # The validation part scores the variants, so their epochs and thresholds are chosen on another.
-    split = Split(*datasets[0].keep_validation(outer.train, design), outer.validation)
-    runs = []
-    for number, ((_, settings), dataset) in enumerate(zip(variants, datasets, strict=True), 1):
-        plan = settings.plan(
-            settings.only_network, dataset.samples.shape, len(outer.train), len(cohort.classes)
-        )
-        seeds = range(design.seed, design.seed + design.seeds)
-        runs.append(
-            [
-                NetworkJob(folder.job(f"{number}-{seed}"), dataset, split, seed, plan, probes_attention=True)
-                for seed in seeds
-            ]
-        )
-    # Seed by seed, so that an early stop has treated the variants alike.
-    jobs = [job for same_seed in zip(*runs, strict=True) for job in same_seed]
+    split = Split(*first.keep_validation(outer.train, design), outer.validation)
 
-    at_once = workers.at_once(jobs)
-    resolved = variants[0][1].resolved([job.plan for job in jobs], variants[0][1].models)
+    def seeded_jobs(number: int, choice: _Choice) -> list[NetworkJob]:
+        dataset = load(choice.settings.scans, choice.settings.design.image_size)
+        plan = choice.settings.plan(
+            choice.model, dataset.samples.shape, len(outer.train), len(cohort.classes)
+        )
+        return [
+            NetworkJob(folder.job(f"{number}-{seed}"), dataset, split, seed, plan, probes_attention=True)
+            for seed in range(design.seed, design.seed + design.seeds)
+        ]
+
+    runs = [seeded_jobs(number, choice) for number, choice in enumerate(choices, 1)]
+    jobs = [job for same_choice in runs for job in same_choice]
+    resolved = settings.resolved([job.plan for job in jobs], settings.models)
     for key, values in config.sweep.items():
         resolved.set(key, *values)
-    notes, noun = [*datasets[0].notes, *split_notes], datasets[0].noun
-    folder.begin("sweep", datasets[0].fingerprint, resolved, notes)
-    note(f"Training {len(variants)} variants with {design.seeds} seeds each on {len(split.train)} {noun}.")
+
+    at_once, notes = workers.at_once(jobs), [*first.notes, *split_notes]
+    folder.begin("sweep", first.fingerprint, resolved, notes)
+    note(f"Training {len(jobs)} runs of {len(choices)} variants on {len(split.train)} {first.noun}.")
     workers.run(jobs, at_once)
 
-    outcomes = [_measure(values, jobs) for (values, _), jobs in zip(variants, runs, strict=True)]
+    variants, tables = zip(*map(_measure, (choice.values for choice in choices), runs), strict=True)
     summary = SweepSummary(
-        keys=list(variants[0][0]),
+        keys=list(choices[0].values),
         seeds=design.seeds,
-        noun=noun,
+        noun=first.noun,
         scored=len(split.test),
         notes=notes,
-        variants=[variant for variant, _ in outcomes],
+        variants=list(variants),
     )
-    write_table(pd.concat(table for _, table in outcomes), folder.path / "runs.csv")
+    write_table(pd.concat(tables), folder.path / "runs.csv")
     _write_tables(folder.path, summary)
     summary.save(folder.path)
 
 
-def _variants(config: Config) -> Iterator[tuple[dict[str, str], Settings]]:
-    """Each combination's values as text, and its settings."""
+def _choices(config: Config) -> Iterator[_Choice]:
     if not config.sweep:
         raise SpikewiseError("Nothing is swept. Give a setting several values, as in --set alpha=0,0.3,1.")
     if fixed := sorted(config.sweep.keys() & Design.model_fields.keys() - _SWEEPABLE_DESIGN):
@@ -92,12 +96,17 @@ def _variants(config: Config) -> Iterator[tuple[dict[str, str], Settings]]:
             "Give it one value; --seeds N sets the number of seeds."
         )
     combinations = math.prod(map(len, config.sweep.values()))
+    # Swept models share their settings as the models of one study do.
+    models = {"models": config.sweep["models"]} if "models" in config.sweep else {}
     for combination in product(*config.sweep.values()):
         values = dict(zip(config.sweep, combination, strict=True))
-        settings = Settings(replace(config, values=config.values | values, sweep={}))
+        settings = Settings(Config(config.values | values | models, config.per_model))
+        if LINEAR in settings.models:
+            raise SpikewiseError(f"A sweep trains networks only. Compare with {LINEAR} in `spikewise study`.")
         if combinations * settings.design.seeds > MAX_RUNS:
             raise SpikewiseError(f"This sweep has over {MAX_RUNS:,} runs. Sweep fewer values or seeds.")
-        yield {"model" if key == "models" else key: str(value) for key, value in values.items()}, settings
+        text = {"model" if key == "models" else key: str(value) for key, value in values.items()}
+        yield _Choice(text, settings, text.get("model") or settings.only_network)
 
 
 def _measure(values: dict[str, str], jobs: Sequence[NetworkJob]) -> tuple[Variant, pd.DataFrame]:

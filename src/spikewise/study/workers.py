@@ -13,6 +13,7 @@ from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 from spikewise.errors import SpikewiseError
+from spikewise.ops.launch import compile_kernels
 from spikewise.progress import note, track
 from spikewise.study.jobs import Job, NetworkJob
 from spikewise.training.devices import resolve_device
@@ -32,6 +33,8 @@ class Workers:
         pending = [job for job in jobs if not job.is_done]
         count = min(self.count or (cpu_count() if self.device.type == "cpu" else 1), len(pending))
         networks = {repr(job.plan): job for job in pending if isinstance(job, NetworkJob)}
+        if networks and self.device.type == "cpu":
+            compile_kernels()  # once here, or every worker would
         for job in networks.values():
             count = self._fit_memory(job, count)
         return count

@@ -24,7 +24,7 @@ CASES = {
     "strided table": (16, 16, Synapse((3, 3, 3), 2), "spikes", None, (5, 6, 15)),
     "events, 32 wide": (72, 30, SQUARE, "spikes", None, (5, 6)),
     "events, 64 wide": (256, 64, Synapse(), "spikes", None, (3, 4, 3)),
-    "events, 96 wide": (100, 192, SQUARE, "spikes", "max", (6, 6)),
+    "events, pooled": (100, 192, SQUARE, "spikes", "max", (6, 6)),
     "strided projection": (128, 64, Synapse((1, 1), 2), "counts", None, (5, 6)),
     "counted events": (132, 96, Synapse(), "counts", None, (7, 5)),
     "dense counts": (64, 48, Synapse(), "counts", None, (7, 5)),

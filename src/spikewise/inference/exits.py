@@ -11,7 +11,7 @@ from spikewise.errors import SpikewiseError
 
 class ExitRule(Protocol):
     def __call__(self, logits: Tensor, step: int, /) -> Tensor:
-        """Which samples stop now: bool [B], from the mean of their logits so far [B, classes]. Steps count from 1."""
+        """Which samples stop, bool [B], given the mean of their logits [B, classes] over `step` steps."""
 
 
 @dataclass(frozen=True)

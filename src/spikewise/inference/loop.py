@@ -36,7 +36,7 @@ def running_mean(step_logits: Tensor) -> Tensor:
 
 @torch.no_grad()
 def infer(model: nn.Module, images: Tensor, exit: ExitRule | None = None) -> Result:
-    """Run each sample until `exit` stops it, or for all steps. A model in training mode is run in eval mode."""
+    """Run each sample until `exit` stops it, or for all steps. The model always runs in eval mode."""
     if not images.sum().isfinite():
         raise SpikewiseError(
             "The images hold NaN or infinite values, which no neuron responds to. Replace them."
@@ -70,7 +70,7 @@ def replay(step_logits: Tensor, exit: ExitRule | None = None) -> Result:
 def _run(
     advance: Callable[[int, Tensor, Tensor | None], Tensor], like: Tensor, exit: ExitRule | None
 ) -> Result:
-    """`advance` gets the step, the running samples, and which rows remain if some stopped since its last call."""
+    """`advance` gets the step, the running samples and, if some just stopped, which rows remain."""
     last, batch = like.shape[:2]
     running = torch.arange(batch, device=like.device)
     steps = torch.full_like(running, last)

@@ -17,7 +17,7 @@ from spikewise.nn import Chain, Fire, Leaf, MaskAttention, Residual, Synapse
 
 @dataclass(frozen=True)
 class SwinSettings(AttentionSettings):
-    """Stages at 1/4 to 1/32 with 1/4, 1/2, 1 and 1/2 of `width`. The third has `depth` blocks, the others 2."""
+    """Stages at 1/4 to 1/32 with 1/4, 1/2, 1 and 1/2 of `width`. The third has `depth` blocks."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

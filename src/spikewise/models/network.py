@@ -47,7 +47,7 @@ class SpikingNetwork(nn.Module):
         return self.stem[0](frames, None, len(frames) if moving else self.steps)
 
     def advance(self, encoded: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """Run the steps in `encoded`, a slice of `encode`'s result. Returns their logits and the new state."""
+        """Run a slice of the steps that `encode` gave. Returns their logits and the new state."""
         state = dict(state or {})
         return self._respond(encoded, state), state
 

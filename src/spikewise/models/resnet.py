@@ -1,4 +1,4 @@
-"""The residual baselines: ResNet (Hara et al. 2018 in 3D) and its spiking form, SEW-ResNet (Fang et al. 2021)."""
+"""ResNet (Hara et al. 2018 in 3D) and its spiking form, SEW-ResNet (Fang et al. 2021)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

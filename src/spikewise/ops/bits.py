@@ -15,7 +15,7 @@ from spikewise.ops.jit.vectors import LANES, differs, load, store, where
 class Job(NamedTuple):
     values: Floats
     bits: Bytes
-    count: int
+    size: int
     each: int
     graded: Bytes = None
 
@@ -23,7 +23,7 @@ class Job(NamedTuple):
 @kernel(Job)
 def _pack(task: int, jobs: Any, scratch: Floats) -> None:
     job, graded = jobs[0], 0
-    for byte in range(task * job.each, min((task + 1) * job.each, job.count)):
+    for byte in range(task * job.each, min((task + 1) * job.each, job.size)):
         values = load(job.values, byte * LANES)
         job.bits[byte] = nonzero = differs(values, 0.0)
         graded |= nonzero & differs(values, 1.0)
@@ -34,7 +34,7 @@ def _pack(task: int, jobs: Any, scratch: Floats) -> None:
 @kernel(Job)
 def _unpack(task: int, jobs: Any, scratch: Floats) -> None:
     job = jobs[0]
-    for byte in range(task * job.each, min((task + 1) * job.each, job.count)):
+    for byte in range(task * job.each, min((task + 1) * job.each, job.size)):
         store(job.values, byte * LANES, where(job.bits[byte], 1.0, 0.0))
 
 

@@ -3,12 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from spikewise.ops.jit.buffers import empty
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Bytes, Floats, at, count_ones, lowest_one
+from spikewise.ops.jit.pointers import Bytes, Floats, at, count_ones, lowest_one, signed
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, where, zeros
 
 
@@ -40,7 +39,7 @@ def _attend(task: int, jobs: Any, scratch: Floats) -> None:
             store(row, group * LANES, value)
             add_to(value_sum, group * LANES, value)
         for group in range(groups):
-            key = np.int64(keys[token * job.token_bytes + group])
+            key = signed(keys[token * job.token_bytes + group])
             while key:
                 for lane in range(0, dim, LANES):
                     add_to(pairs, (group * LANES + lowest_one(key)) * dim + lane, load(row, lane))
@@ -52,13 +51,13 @@ def _attend(task: int, jobs: Any, scratch: Floats) -> None:
     for token in range(job.tokens):
         silent = dim
         for group in range(groups):
-            query = np.int64(queries[token * job.token_bytes + group])
+            query = signed(queries[token * job.token_bytes + group])
             silent -= count_ones(query)
         current = at(job.current, (item * job.tokens + token) * width + head * dim)
         for lane in range(0, dim, LANES):
             both = zeros(LANES)
             for group in range(groups):
-                query = np.int64(queries[token * job.token_bytes + group])
+                query = signed(queries[token * job.token_bytes + group])
                 while query:
                     both += load(pairs, (group * LANES + lowest_one(query)) * dim + lane)
                     query &= query - 1
@@ -67,7 +66,7 @@ def _attend(task: int, jobs: Any, scratch: Floats) -> None:
 
 
 def xnor_attention(qkv: Tensor, heads: int, dim: int, alpha: float, gain: float, shift: float) -> Tensor:
-    """Packed [T, B, *space, 3·heads·dim / 8] -> the current [T, B, *space, heads·dim]. 8 must divide `dim`."""
+    """Packed Q, K and V side by side -> the current [T, B, *space, heads·dim]. 8 must divide `dim`."""
     current = empty((*qkv.shape[:-1], heads * dim))
     job = Job(qkv, qkv.shape[-1], math.prod(qkv.shape[2:-1]), heads, dim, alpha, gain, shift, current)
     _attend(math.prod(qkv.shape[:2]) * heads, job, (3 + dim) * dim)

@@ -141,8 +141,8 @@ class Kernel:
         for index, dtype in self.tensors:
             values[index] = _pointer(values[index], dtype)
         words = np.empty(self.words.size, np.uint8)
-        self.words.pack_into(words, 0, 0, *values)
-        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+        self.words.pack_into(words.data, 0, 0, *values)
+        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         share = (scratch // CACHE_LINE_FLOATS + 2) * CACHE_LINE_FLOATS
         arguments = self.compiled.address, tasks, words.ctypes.data, _scratch(share * threads)
         if min(tasks, threads) > 1 and _pool.acquire(blocking=False):

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from llvmlite import ir
 from numba import njit, types
@@ -18,6 +19,9 @@ subroutine: Any = njit(**_HELPER)
 """Like `inline`, for a whole loop that is worth registers of its own."""
 primitive: Any = intrinsic
 """Marks a function given as LLVM instructions. Callers leave out its first parameter."""
+
+signed: Any = np.int64
+"""Numba widens a byte to an unsigned word, and mixes that with a signed one as a float."""
 
 WORD = ir.IntType(64)
 

@@ -13,7 +13,19 @@ from torch import Tensor
 from spikewise.ops.jit.buffers import empty
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import Bytes, Floats, at, cast, given, inline, subroutine
-from spikewise.ops.jit.vectors import LANES, add_to, at_least, clear, exp2, fma, load, magnitude, store, where
+from spikewise.ops.jit.vectors import (
+    LANES,
+    add_to,
+    at_least,
+    clear,
+    differs,
+    exp2,
+    fma,
+    load,
+    magnitude,
+    store,
+    where,
+)
 from spikewise.ops.neuron.reference import LIF
 from spikewise.ops.norm.cpu import Lines, cleared_sums, lines_of, per_channel
 from spikewise.ops.pool.cpu import Volume, unpool_counts, unpool_maxima
@@ -85,7 +97,7 @@ def _fire(task: int, jobs: Any, scratch: Floats) -> None:
         after = at(job.new_membrane, line * size) if given(job.new_membrane) else scratch
         clear(scratch, size)
         for step in range(job.dynamics.steps):
-            bits = at(job.bits, (step * job.lines.count + line) * (size // LANES))
+            bits = at(job.bits, (step * job.lines.total + line) * (size // LANES))
             for byte in range(size // LANES):
                 current = _normalised(job, step, line, byte * LANES)
                 bits[byte], _, membrane = advance(job.dynamics, current, load(before, byte * LANES))
@@ -97,7 +109,7 @@ def _job(
     current: Tensor, dynamics: Dynamics, numbers: tuple[Tensor, ...], bits: Tensor | None, width: int | None
 ) -> Job:
     lines = Lines.of(math.prod(current.shape[1:-1]), current.shape[-1], width)
-    step_size = lines.count * lines.size if len(current) > 1 else 0
+    step_size = lines.total * lines.size if len(current) > 1 else 0
     return Job(lines, dynamics, current, step_size, lines.repeat(*numbers) if numbers else None, bits)
 
 
@@ -108,7 +120,7 @@ def fire(
     membrane: Tensor | None = None,
     new_membrane: Tensor | None = None,
 ) -> Tensor:
-    """Packed spikes for current·scale + shift, if `affine` gives those. A current of one step is held for all of them."""
+    """Packed spikes. `affine` is (scale, shift) or empty. A current of one step is held for all steps."""
     bits = empty((dynamics.steps, *current.shape[1:-1], current.shape[-1] // LANES), torch.uint8)
     job = _job(current, dynamics, affine, bits, None)
     _fire(job.lines.tasks, job._replace(membrane=membrane, new_membrane=new_membrane), job.lines.size)
@@ -146,6 +158,8 @@ def _step_back(
 ) -> None:
     """Turn the gradients of a step's spikes and membranes into those of its current and earlier membranes."""
     for offset in range(0, size, LANES):
+        if not differs(load(grad, offset), 0.0) | differs(load(carried, offset), 0.0):
+            continue  # Behind a max pool, most positions receive no gradient.
         charged = load(charges, offset)
         unreset = where(at_least(charged, dynamics.threshold), 0.0, load(carried, offset))
         grad_charged = fma(load(grad, offset), _slope(dynamics, charged), unreset)
@@ -157,16 +171,19 @@ def _step_back(
 def _backward(task: int, jobs: Any, scratch: Floats) -> None:
     job, forward = jobs[0], jobs[0].forward
     size, sums = forward.lines.size, cleared_sums(task, forward.lines, job.sums)
-    carried, routed, total = scratch, at(scratch, size), at(scratch, 2 * size)
-    earlier, charges = cast(at(scratch, 3 * size), np.uint8), at(scratch, 4 * size)
+    carried, total, spare = scratch, at(scratch, size), cast(at(scratch, 2 * size), np.uint8)
+    routed, charges = (
+        at(scratch, 4 * size),
+        at(scratch, 6 * size),
+    )  # A free line lies either side of `routed`.
     clear(total, size)
     for line in lines_of(task, forward.lines):
         _recharge(forward, line, charges, carried)
         clear(carried, size)
         for step in range(forward.dynamics.steps - 1, -1, -1):
-            step_line = step * forward.lines.count + line
+            step_line = step * forward.lines.total + line
             if job.pool == MAX_POOL:
-                unpool_maxima(job.volume, forward.bits, job.maxima, job.grad, step_line, routed, earlier)
+                unpool_maxima(job.volume, forward.bits, job.maxima, job.grad, step_line, routed, spare)
             elif job.pool == COUNT_POOL:
                 unpool_counts(job.volume, job.grad, step_line, routed)
             grad = at(job.grad, step_line * size) if job.pool == NO_POOL else routed
@@ -191,7 +208,7 @@ def fire_backward(
     bits: Tensor | None,
     maxima: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """From the gradient after the pool, g for current·scale + shift, and [Σg, Σg·(current − mean)] per channel.
+    """The gradient g of current·scale + shift, and each channel's Σg and Σg·(current − mean).
 
     `numbers` are scale, shift and mean. Only a max pool needs the `bits` before it and the `maxima` after.
     """
@@ -199,5 +216,5 @@ def fire_backward(
     volume = Volume.of((*current.shape[:-1], current.shape[-1] // LANES)) if pool else Volume(0, 0, 0, 0)
     grad_current, sums = empty(current.shape), forward.lines.new_sums()
     job = BackwardJob(forward, volume, (None, "max", "count").index(pool), maxima, grad, grad_current, sums)
-    _backward(forward.lines.tasks, job, (4 + dynamics.steps) * forward.lines.size)
+    _backward(forward.lines.tasks, job, (6 + dynamics.steps) * forward.lines.size)
     return grad_current, per_channel(sums, current.shape[-1])

@@ -48,7 +48,7 @@ class LIF:
 
     tau: float | None = 2.0
     threshold: float = 1.0
-    surrogate: Surrogate = Sigmoid()  # noqa: RUF009
+    surrogate: Surrogate = Sigmoid()
 
     def __call__(self, current: Tensor, membrane: Tensor) -> tuple[Tensor, Tensor]:
         """Advance one step: h = v + (x − v)/τ, fire where h >= threshold, reset to zero."""

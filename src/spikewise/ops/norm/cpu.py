@@ -18,7 +18,7 @@ LINE_FLOATS = 1024
 
 
 class Lines(NamedTuple):
-    count: int
+    total: int
     size: int
     """In floats."""
     tasks: int
@@ -44,7 +44,7 @@ def per_channel(sums: Tensor, channels: int) -> Tensor:
 
 @inline
 def lines_of(task: int, lines: Lines) -> range:
-    return range(task * lines.each, min((task + 1) * lines.each, lines.count))
+    return range(task * lines.each, min((task + 1) * lines.each, lines.total))
 
 
 @inline

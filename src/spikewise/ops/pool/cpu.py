@@ -10,7 +10,17 @@ from torch import Tensor
 
 from spikewise.ops.jit.buffers import empty, split, with_channels
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Bytes, Floats, at, cast, inline, load_word, store_word, subroutine
+from spikewise.ops.jit.pointers import (
+    Bytes,
+    Floats,
+    at,
+    cast,
+    inline,
+    load_word,
+    signed,
+    store_word,
+    subroutine,
+)
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, where
 from spikewise.ops.pool.reference import pooled_space
 
@@ -53,26 +63,30 @@ def _line_start(volume: Volume, item: int, z: int, y: int) -> int:
     return ((item * volume.depth + z) * volume.height + y) * volume.width * volume.groups
 
 
+@inline
+def _merge_line(bits: Bytes, start: int, size: int, merged: Bytes) -> None:
+    for byte in range(0, size & -8, 8):
+        store_word(merged, byte, load_word(merged, byte) | load_word(bits, start + byte))
+    for byte in range(size & -8, size):
+        merged[byte] |= bits[start + byte]
+
+
 @subroutine
 def _merge_lines(volume: Volume, bits: Bytes, item: int, z: int, y: int, stop: int, merged: Bytes) -> None:
     """OR the lines of the window around (2z, 2y) that start before `stop`. `merged` gets an empty border."""
     size = volume.width * volume.groups
     clear(merged, size + 2 * volume.groups)
-    inner, whole = at(merged, volume.groups), size & -8
     for source_z in range(max(2 * z - 1, 0), min(2 * z + 2, volume.depth)):
         for source_y in range(max(2 * y - 1, 0), min(2 * y + 2, volume.height)):
             start = _line_start(volume, item, source_z, source_y)
             if start >= stop:
                 return
-            for byte in range(0, whole, 8):
-                store_word(inner, byte, load_word(inner, byte) | load_word(bits, start + byte))
-            for byte in range(whole, size):
-                inner[byte] |= bits[start + byte]
+            _merge_line(bits, start, size, at(merged, volume.groups))
 
 
 @inline
 def _window(merged: Bytes, byte: int, groups: int) -> int:
-    return np.int64(merged[byte] | merged[byte + groups] | merged[byte + 2 * groups])
+    return signed(merged[byte] | merged[byte + groups] | merged[byte + 2 * groups])
 
 
 @kernel(Job)
@@ -148,30 +162,35 @@ def unpool_counts(volume: Volume, grad: Floats, line: int, routed: Floats) -> No
 
 @subroutine
 def unpool_maxima(
-    volume: Volume, bits: Bytes, maxima: Bytes, grad: Floats, line: int, routed: Floats, earlier: Bytes
+    volume: Volume, bits: Bytes, maxima: Bytes, grad: Floats, line: int, routed: Floats, scratch: Bytes
 ) -> None:
-    """The gradient of one line of spikes.
+    """The gradient of one line of spikes. `routed` needs a spare position on either side.
 
     As in PyTorch, a window's gradient goes to its first spike, or to its first position if it has none.
     """
     depth, height, width, groups = volume
     item, z, y = _locate(line, depth, height)
-    start = line * width * groups
-    clear(routed, width * groups * LANES)
+    start, bordered = line * width * groups, (width + 2) * groups
+    own, earlier, targets = scratch, at(scratch, bordered), at(routed, -groups * LANES)
+    clear(targets, bordered * LANES)
+    clear(own, bordered)
+    _merge_line(bits, start, width * groups, at(own, groups))
     for window_z in range(z >> 1, min(_half(z) + 1, _half(depth))):
         for window_y in range(y >> 1, min(_half(y) + 1, _half(height))):
             _merge_lines(volume, bits, item, window_z, window_y, start, earlier)
             leads = 255 if z == max(2 * window_z - 1, 0) and y == max(2 * window_y - 1, 0) else 0
             windows = _pooled_start(volume, item, window_z, window_y)
             for group in range(groups):
-                for window_x in range(_half(width)):
-                    window = windows + window_x * groups + group
-                    fired = np.int64(maxima[window])
-                    silent = leads & ~fired
-                    unclaimed = fired & ~_window(earlier, 2 * window_x * groups + group, groups)
-                    if silent | unclaimed:
+                for x in range(_half(width)):
+                    window, byte = windows + x * groups + group, 2 * x * groups + group
+                    silent = leads & ~signed(maxima[window])
+                    won = _window(own, byte, groups) & ~_window(earlier, byte, groups)
+                    if silent | won:
                         incoming = load(grad, window * LANES)
-                        for x in range(max(2 * window_x - 1, 0), min(2 * window_x + 2, width)):
-                            wins = silent | (unclaimed & bits[start + x * groups + group])
-                            add_to(routed, (x * groups + group) * LANES, where(wins, incoming, 0.0))
-                            silent, unclaimed = 0, unclaimed & ~wins
+                        left = won & signed(own[byte]) | (silent if x else 0)
+                        middle = (won & signed(own[byte + groups]) | silent) & ~left
+                        add_to(targets, byte * LANES, where(left, incoming, 0.0))
+                        add_to(targets, (byte + groups) * LANES, where(middle, incoming, 0.0))
+                        add_to(
+                            targets, (byte + 2 * groups) * LANES, where(won & ~(left | middle), incoming, 0.0)
+                        )

@@ -22,7 +22,7 @@ from spikewise.ops.synapse.tiles import Grid
 WIDEST_BYTE_TABLE = 8
 WIDEST_NIBBLE_TABLE = 64
 NARROWEST_COUNTED_EVENTS = 128
-LONGEST_LIST = {EVENTS: 192, COUNTED_EVENTS: 64}
+LONGEST_LIST = {EVENTS: 192, COUNTED_EVENTS: 128}
 BLOCK_FLOATS = {DENSE: 4096, BYTE_TABLE: 1 << 17, NIBBLE_TABLE: 6144, EVENTS: 6144, COUNTED_EVENTS: 6144}
 TILE_ROWS = 384
 GRADIENT_TASKS = 16
@@ -85,8 +85,9 @@ class Plan:
     def gather_back(self, rows: Tensor) -> Tensor:
         """The transpose of `lay_out`, for gradients."""
         if self.kind in TABLE_BITS:
+            patterns = _bit_patterns(self.kind)
             with torch.autocast("cpu", enabled=False):
-                rows = _bit_patterns(self.kind).T @ rows.reshape(-1, 1 << TABLE_BITS[self.kind], self.panel)
+                rows = patterns.T @ rows.reshape(-1, len(patterns), self.panel)
         rows = rows.reshape(self.width // self.panel, -1, self.elements * self.span, self.panel)
         weight = rows.permute(0, 3, 2, 1).flatten(0, 1)[: self.out_channels, : self.in_channels]
         return weight.reshape(self.out_channels, self.in_channels, *self.synapse.kernel)
@@ -174,8 +175,9 @@ def checked_membrane(membrane: Tensor | None, shape: tuple[int, ...]) -> Tensor 
 
 @functools.cache
 def _bit_patterns(kind: int) -> Tensor:
-    bits = TABLE_BITS[kind]
-    return (torch.arange(1 << bits)[:, None] >> torch.arange(bits) & 1).float()
+    """[row of a table, input channel]: 1 where the row includes that channel's weights."""
+    rows = sums.BYTE_ROWS if kind == BYTE_TABLE else sums.NIBBLE_ROWS // 2
+    return (torch.arange(rows)[:, None] >> torch.arange(TABLE_BITS[kind]) & 1).float()
 
 
 def _pad(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
@@ -211,20 +213,25 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
     ):
         window = 0
     tile = ceil_div(positions, ceil_div(positions, max(1, TILE_ROWS // frames)))
+    (depth, height, width), (z_stride, y_stride, x_stride) = size, (hop * synapse.stride for hop in strides)
     grid = Grid(
         frames,
         positions,
-        *size,
+        depth,
+        height,
+        width,
         item * shape[1] if synapse.kernel else item,
         item,
-        *(stride * synapse.stride for stride in strides),
+        z_stride,
+        y_stride,
+        x_stride,
         element_size,
         window,
         plan.width,
         tile,
         ceil_div(positions, tile),
     )
-    term_rows = {BYTE_TABLE: 256, NIBBLE_TABLE: 32}.get(plan.kind, plan.span)
+    term_rows = {BYTE_TABLE: sums.BYTE_ROWS, NIBBLE_TABLE: sums.NIBBLE_ROWS}.get(plan.kind, plan.span)
     block = max(1, BLOCK_FLOATS[plan.kind] // (term_rows * plan.panel))
     spare = functional.pad(offsets, (0, sums.TOGETHER))  # The dense gradient reads six terms at a time.
     return grid, Method(plan.kind, plan.panel, len(offsets), term_rows, block, spare), output

@@ -15,15 +15,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, given, inline, subroutine
+from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, given, inline, signed, subroutine
 from spikewise.ops.jit.vectors import add_to, fma, length, load_like, store, zeros
 
 DENSE, BYTE_TABLE, NIBBLE_TABLE, EVENTS, COUNTED_EVENTS = range(5)
 TOGETHER = 6
 """Positions that the dense and table loops carry at once, so that no addition waits for the last."""
 TABLE_PANEL = 16
+BYTE_ROWS, NIBBLE_ROWS = 257, 32
+"""For each byte of input. The spare 257th keeps the tables' busiest rows out of one cache set."""
 DENSE_PANELS = (8, 16)
-EVENT_PANELS = (32, 64, 96)
+EVENT_PANELS = (32, 64)
 
 
 class Method(NamedTuple):
@@ -52,23 +54,23 @@ def _add_scaled(total: Any, inputs: Any, offset: int, weights: Floats, term: int
 
 @inline
 def _byte_row(inputs: Bytes, offset: int) -> int:
-    return np.int64(inputs[offset]) * TABLE_PANEL
+    return signed(inputs[offset]) * TABLE_PANEL
 
 
 @inline
 def _nibble_rows(inputs: Bytes, offset: int) -> tuple[int, int]:
-    byte = np.int64(inputs[offset])
+    byte = signed(inputs[offset])
     return (byte & 15) * TABLE_PANEL, (byte & 240) + 16 * TABLE_PANEL
 
 
 @inline
 def _add_byte(total: Any, inputs: Bytes, offset: int, weights: Floats, term: int) -> Any:
-    return total + load_like(at(weights, term * 256 * TABLE_PANEL), _byte_row(inputs, offset), total)
+    return total + load_like(at(weights, term * BYTE_ROWS * TABLE_PANEL), _byte_row(inputs, offset), total)
 
 
 @inline
 def _add_nibbles(total: Any, inputs: Bytes, offset: int, weights: Floats, term: int) -> Any:
-    table, (low, high) = at(weights, term * 32 * TABLE_PANEL), _nibble_rows(inputs, offset)
+    table, (low, high) = at(weights, term * NIBBLE_ROWS * TABLE_PANEL), _nibble_rows(inputs, offset)
     return total + load_like(table, low, total) + load_like(table, high, total)
 
 
@@ -153,11 +155,11 @@ def _gather_events(
             if given(inputs.counts):
                 counts = at(inputs.counts, source * span)
                 for event in range(inputs.elements[source]):
-                    channel = np.int64(events[event])
+                    channel = signed(events[event])
                     total = fma(load_like(rows, channel * panel, zero), counts[channel], total)
             else:
                 for event in range(inputs.elements[source]):
-                    total += load_like(rows, np.int64(events[event]) * panel, zero)
+                    total += load_like(rows, signed(events[event]) * panel, zero)
         store(sums, position * panel, total)
 
 
@@ -178,10 +180,8 @@ def gather(method: Method, inputs: Inputs, starts: Ints, count: int, weights: Fl
             )
         elif method.panel == 32:
             _gather_events(zeros(32), method, inputs, starts, count, terms, weights, sums)
-        elif method.panel == 64:
-            _gather_events(zeros(64), method, inputs, starts, count, terms, weights, sums)
         else:
-            _gather_events(zeros(96), method, inputs, starts, count, terms, weights, sums)
+            _gather_events(zeros(64), method, inputs, starts, count, terms, weights, sums)
 
 
 @subroutine
@@ -221,7 +221,7 @@ def _scatter_events(
             source = starts[position] + method.offsets[term]
             events, rows = at(inputs.events, source * span), at(weights, term * span * panel)
             for event in range(inputs.elements[source]):
-                add_to(rows, np.int64(events[event]) * panel, grad)
+                add_to(rows, signed(events[event]) * panel, grad)
 
 
 @inline
@@ -239,7 +239,5 @@ def scatter(method: Method, inputs: Inputs, starts: Ints, count: int, grads: Flo
             _scatter_table(method, inputs.elements, starts, count, terms, grads, weights)
         elif method.panel == 32:
             _scatter_events(zeros(32), method, inputs, starts, count, terms, grads, weights)
-        elif method.panel == 64:
-            _scatter_events(zeros(64), method, inputs, starts, count, terms, grads, weights)
         else:
-            _scatter_events(zeros(96), method, inputs, starts, count, terms, grads, weights)
+            _scatter_events(zeros(64), method, inputs, starts, count, terms, grads, weights)

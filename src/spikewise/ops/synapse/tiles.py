@@ -16,6 +16,7 @@ from spikewise.ops.jit.pointers import (
     given,
     inline,
     load_word,
+    signed,
     store_word,
     subroutine,
 )
@@ -64,7 +65,7 @@ class Grid(NamedTuple):
 
 class Tile(NamedTuple):
     first: int
-    count: int
+    size: int
     distinct: int
     starts: Ints
     """The input offset of each position whose inputs differ from its left neighbour's."""
@@ -143,18 +144,18 @@ def _write_current(job: Job, tile: Tile, channel: int) -> None:
         current = at(job.current, (frame * grid.positions + tile.first) * grid.channels + channel)
         for lane in range(0, panel, LANES):
             scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
-            for position in range(tile.count):
-                total = load(tile.sums, tile.slots[frame * tile.count + position] * panel + lane)
+            for position in range(tile.size):
+                total = load(tile.sums, tile.slots[frame * tile.size + position] * panel + lane)
                 store(current, position * grid.channels + lane, fma(total, scale, shift))
 
 
 @inline
 def _write_spikes(job: Job, tile: Tile, channel: int) -> None:
     grid, panel = job.grid, job.method.panel
-    frame_slots, frame_bytes = tile.count if grid.frames > 1 else 0, grid.positions * grid.channels >> 3
+    frame_slots, frame_bytes = tile.size if grid.frames > 1 else 0, grid.positions * grid.channels >> 3
     for lane in range(0, panel, LANES):
         scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
-        for position in range(tile.count):
+        for position in range(tile.size):
             here = (tile.first + position) * grid.channels + channel + lane
             membrane = load(job.membrane, here) if given(job.membrane) else zeros(LANES)
             for step in range(job.dynamics.steps):
@@ -163,6 +164,29 @@ def _write_spikes(job: Job, tile: Tile, channel: int) -> None:
                 job.bits[step * frame_bytes + (here >> 3)] = spikes
             if given(job.new_membrane):
                 store(job.new_membrane, here, membrane)
+
+
+@inline
+def _write_steady_spikes(job: Job, tile: Tile, channel: int) -> None:
+    """From rest under a constant input, equal sums give equal spikes: fire each only once."""
+    panel, groups = job.method.panel, job.grid.channels >> 3
+    for lane in range(0, panel, LANES):
+        scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
+        trains = tile.starts  # Free again. A word holds eight steps of spikes.
+        for slot in range(tile.distinct):
+            current, membrane, train = (
+                fma(load(tile.sums, slot * panel + lane), scale, shift),
+                zeros(LANES),
+                0,
+            )
+            for step in range(job.dynamics.steps):
+                spikes, _, membrane = advance(job.dynamics, current, membrane)
+                train |= signed(spikes) << 8 * step
+            trains[slot] = train
+        for step in range(job.dynamics.steps):
+            bits = at(job.bits, (step * job.grid.positions + tile.first) * groups + (channel + lane >> 3))
+            for position in range(tile.size):
+                bits[position * groups] = trains[tile.slots[position]] >> 8 * step
 
 
 @kernel(Job)
@@ -174,6 +198,10 @@ def respond(task: int, jobs: Any, scratch: Floats) -> None:
     gather(method, job.inputs, tile.starts, tile.distinct, weights, tile.sums)
     if given(job.current):
         _write_current(job, tile, panel * method.panel)
+    elif job.grid.frames == 1 < job.dynamics.steps <= 8 and not (
+        given(job.membrane) or given(job.new_membrane)
+    ):
+        _write_steady_spikes(job, tile, panel * method.panel)
     else:
         _write_spikes(job, tile, panel * method.panel)
 
@@ -199,8 +227,8 @@ def attribute(task: int, jobs: Any, scratch: Floats) -> None:
         tile = _open_tile(grid, method, job.inputs.elements, index, scratch)
         for frame in range(grid.frames):
             grad = at(job.grad, (frame * grid.positions + tile.first) * grid.channels + panel * method.panel)
-            for position in range(tile.count):
-                total = at(tile.sums, tile.slots[frame * tile.count + position] * method.panel)
+            for position in range(tile.size):
+                total = at(tile.sums, tile.slots[frame * tile.size + position] * method.panel)
                 for lane in range(0, method.panel, LANES):
                     add_to(total, lane, load(grad, position * grid.channels + lane))
         scatter(method, job.inputs, tile.starts, tile.distinct, tile.sums, partial)

@@ -6,7 +6,6 @@ import pytest
 from typer.testing import CliRunner
 
 from spikewise import __version__
-from spikewise.cli import predict
 from spikewise.cli.app import COMMANDS, main
 from spikewise.errors import SpikewiseError
 
@@ -55,10 +54,10 @@ def test_a_mistyped_command_gets_the_nearest():
     ],
 )
 def test_failures_end_in_a_message_and_a_status(monkeypatch, error, status, text):
-    def fail():
+    def fail(path):
         raise error
 
-    monkeypatch.setattr(predict, "predict", fail)
-    result = run("predict")
+    monkeypatch.setattr("spikewise.inference.predictor.load", fail)
+    result = run("predict", "model.safetensors", "scan.nii", "--out", "-")
     assert (result.exit_code, result.stdout) == (status, "")
     assert text in result.stderr

@@ -52,6 +52,12 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, out):
     assert before == {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
 
 
+def test_a_link_to_a_file_that_is_not_fetched_yet_is_kept(tmp_path):
+    (tmp_path / "link.csv").symlink_to("elsewhere")
+    assert predict("images", "--out", "link.csv").exit_code == 1
+    assert (tmp_path / "link.csv").is_symlink()
+
+
 @pytest.mark.slow
 def test_an_ascii_locale_gives_utf8_and_no_heavy_package_is_imported():
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import nibabel as nib
@@ -17,6 +18,10 @@ from spikewise.inference import predictor as module
 from spikewise.inference.model_file import save_model
 from spikewise.inference.predictor import Predictor
 from tests.inference.saved_models import stripes, untrained, write_images
+
+
+def predict_with(model, files):
+    return sw.load(model).predict(files)
 
 
 @pytest.fixture
@@ -93,6 +98,16 @@ def test_two_threads_share_a_predictor(images):
     with ThreadPoolExecutor(2) as pool:
         tables = list(pool.map(predictor.predict, parts))
     assert all(table.equals(predictor.predict(part)) for table, part in zip(tables, parts, strict=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_process_predicts_what_its_parent_did(tmp_path, images, method):
+    save_model(tmp_path / "m", untrained())
+    expected = predict_with(tmp_path / "m", images)
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        table = pool.apply_async(predict_with, (tmp_path / "m", images)).get(timeout=120)
+    pd.testing.assert_frame_equal(table, expected)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The `spikewise` command: finds the subcommand and turns failures into plain messages."""
+"""The `spikewise` command: gathers the subcommands and turns failures into plain messages."""
 
 import errno
 import io
@@ -12,23 +12,12 @@ from typer.core import TyperGroup
 from spikewise import __version__
 from spikewise.errors import SpikewiseError
 
+# Each is the function of that name in the module of that name.
 COMMANDS = ("demo", "check", "prepare", "study", "train", "predict", "evaluate", "profile", "sweep")
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 class _Commands(TyperGroup):
-    """Each command is the function `<name>` in the module `cli/<name>.py`."""
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in COMMANDS:
-            return None
-        single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        single.command(cmd_name)(getattr(import_module(f"spikewise.cli.{cmd_name}"), cmd_name))
-        return typer.main.get_command(single)
-
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -85,3 +74,7 @@ def _root(
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a cluster job's locale is often ASCII
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+for _name in COMMANDS:
+    main.command(_name)(getattr(import_module(f"spikewise.cli.{_name}"), _name))

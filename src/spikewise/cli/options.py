@@ -12,7 +12,7 @@ Data = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="A table (CSV, TSV, XLSX), a BIDS folder, a folder per class, an .npz, or CIFAR or MNIST archives.",
+        help="A CSV, TSV or XLSX table, a BIDS folder, a folder per class, an .npz, or CIFAR or MNIST.",
     ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model.safetensors from `study` or `train`.")]

@@ -50,7 +50,7 @@ def save_model(path: Path, saved: SavedModel) -> None:
     settings = asdict(model.settings)
     if custom := [key for key, value in settings.items() if callable(value)]:
         raise SpikewiseError(
-            f"A model file holds no code, so it cannot hold your own {custom[0]}. Save the state_dict instead."
+            f"A model file holds no code, so not your own {custom[0]}. Save the state_dict instead."
         )
     header = _Header(
         written_by=f"spikewise {__version__}",
@@ -61,7 +61,7 @@ def save_model(path: Path, saved: SavedModel) -> None:
         preprocessing=saved.preprocessing,
         threshold=saved.threshold,
     )
-    # A tensor, because a million hashes would pass the limit of a safetensors header. Sorted, to hide the rows.
+    # A tensor, as a million hashes nearly fill a safetensors header. Sorted, so that no row order shows.
     digests = torch.from_numpy(np.frombuffer(" ".join(sorted(saved.digests)).encode(), np.uint8).copy())
     FORMAT.write(path, header, join_groups({"weights": model.state_dict()}) | {"digests": digests})
 

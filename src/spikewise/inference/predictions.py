@@ -40,11 +40,11 @@ def prediction_table(
 
 def check_destination(target: Path, inputs: Iterable[Path]) -> None:
     """Refuse to write predictions over anything but earlier predictions."""
-    if not target.exists():
+    if not (target.exists() or target.is_symlink()):
         return
     if target.is_dir():
         cause = "is a folder"
-    elif any(path.exists() and path.samefile(target) for path in inputs):
+    elif target.exists() and any(path.exists() and path.samefile(target) for path in inputs):
         cause = "is one of the inputs"
     elif not (target.is_file() and _holds_predictions(target)):
         cause = "exists and is not an earlier output of `spikewise predict`"

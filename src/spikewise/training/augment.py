@@ -42,7 +42,7 @@ def shift(images: Tensor, limit: int) -> Tensor:
     for axis, size in enumerate(space, start=2):
         windows = windows.unfold(axis, size, 1)
     offsets = torch.randint(2 * limit + 1, (len(space), len(images)), device=images.device)
-    return windows[(torch.arange(len(images), device=images.device), slice(None), *offsets)]
+    return windows.movedim(1, 1 + len(space))[(torch.arange(len(images), device=images.device), *offsets)]
 
 
 def flip(images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from spikewise.training.health import DivergedError, check_weights
 from spikewise.training.objective import batch_loss, class_weights, create_optimizer, learning_rate
 from spikewise.training.recipe import Recipe
 
-# Statistics settle long before a large training set ends: take this many samples or batches, whichever is more.
+# Statistics settle long before a large training set ends: after this many samples and this many batches.
 _STATISTICS_SAMPLES = 256
 _STATISTICS_BATCHES = 16
 

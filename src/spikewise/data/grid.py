@@ -80,7 +80,7 @@ def _box_means(voxels: np.ndarray, centres: Sequence[np.ndarray], widths: np.nda
 
 def _overlaps(length: int, centres: np.ndarray, width: float) -> np.ndarray:
     """Each voxel's share of each box. A box one voxel wide interpolates linearly, so none is narrower."""
-    width = max(width, 1.0)
     # Rounding drops the error of a header's float32 matrix, so that equal grids copy exactly.
+    width = max(round(width, 4), 1.0)
     distance = np.abs(np.arange(length) - centres[:, None]).round(4)
     return (np.clip((width + 1) / 2 - distance, 0, 1) / width).astype(np.float32)

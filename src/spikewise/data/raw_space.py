@@ -37,7 +37,8 @@ def from_raw(scans: Sequence[Scan], voxel_size: float) -> Standardised:
                 stripped = quality.is_skull_stripped(coarse)
     except niimath.NiimathError as error:
         raise SpikewiseError(
-            f"{scans[len(channels)].path} could not be prepared (niimath: {error}). Check that it shows a head."
+            f"{scans[len(channels)].path} could not be prepared (niimath: {error}). "
+            "Check that it shows a head."
         ) from error
     to_scan = scans[0].volume.affine @ first.to_voxels
     return Standardised(channels, to_scan, first.fit, bool(problems), stripped, tuple(problems))

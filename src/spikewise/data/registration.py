@@ -21,7 +21,8 @@ from spikewise.files import write_text
 METHOD = 1  # raise it when a change here makes cached registrations wrong
 WORKING_MM = 2.0  # niimath's finest level
 FIELD_OF_VIEW_MM = (40, 1000)
-GOOD_FIT = 0.5  # below it, other starts are tried
+GOOD_FIT = 0.6  # below it, other starts are tried
+_SAME_FIT = 0.01
 _HEAD_HEIGHT_MM = 150
 _SCALES = (0.55, 1.5)
 _EMPTY_RIM = 7  # voxels at each side of the template that would only cost time
@@ -146,11 +147,18 @@ def _best(
         plausible = _SCALES[0] < scales.min() and scales.max() < _SCALES[1]
         fit = score(sample(head, to_head, quality.VOXEL_SIZE)) if plausible else 0.0
         tried.append(Registration(np.linalg.inv(_axes(scan)) @ to_head, fit))
-        if abs(fit) >= GOOD_FIT:  # far below zero, the head is in place but its contrast is inverted
+        if is_settled([registration.fit for registration in tried]):
             break
     if not tried:
         raise niimath.NiimathError("no start led to a registration")
     return max(tried, key=lambda registration: abs(registration.fit))
+
+
+def is_settled(fits: Iterable[float]) -> bool:
+    """Whether the best fit is good, or passable and reached from two starts, as for unusual anatomy."""
+    # Far below zero, the head is in place but its contrast is inverted: no other start would help.
+    best, *others = sorted(map(abs, fits), reverse=True)
+    return best >= GOOD_FIT or (best >= quality.POOR_FIT and any(best - fit < _SAME_FIT for fit in others))
 
 
 def _rigid(matrix: np.ndarray, pivot: np.ndarray) -> np.ndarray:

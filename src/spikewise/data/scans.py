@@ -80,13 +80,17 @@ def scan_files(path: Path) -> list[Path]:
     """The files that hold the scan, all of which exist."""
     if path.is_dir():
         return dicom.series_files(path)
+    extension = _extension(path)
+    suffix = path.name[-len(extension) :][:4]
+    if extension and not (suffix.islower() or suffix.isupper()):  # nibabel would open another file
+        raise SpikewiseError(f"{path} mixes upper and lower case in its extension. Change it to {extension}.")
     files = [path]
-    if _extension(path) in (".hdr", ".img"):
-        files = sorted(Path(part.filename) for part in nib.Nifti1Pair.filespec_to_file_map(path).values())
+    if extension in (".hdr", ".img"):
+        files = [path.with_suffix(part.upper() if suffix.isupper() else part) for part in (".hdr", ".img")]
     for file in files:
         if file.is_symlink() and not file.exists():
             raise SpikewiseError(
-                f"{file} links to a file that is not there. In a DataLad data set, fetch it with `datalad get`."
+                f"{file} links to a file that is not there. In a DataLad data set, run `datalad get` on it."
             )
         if not file.is_file():
             raise SpikewiseError(f"{file} does not exist or is not a file. Check the path.")
@@ -133,7 +137,7 @@ def _load(file: Path, path: Path) -> Scan:
 
 def _checked_shape(image: Any, path: Path) -> Shape:
     """Judge the header, before any voxel is read."""
-    if not isinstance(image, nib.AnalyzeImage | nib.MGHImage):
+    if not issubclass(type(image), nib.AnalyzeImage | nib.MGHImage):
         raise SpikewiseError(
             f"{path} holds a {type(image).__name__}, not a volume. Give the anatomical scan."
         )
@@ -167,8 +171,8 @@ def _checked_shape(image: Any, path: Path) -> Shape:
 def _checked_affine(image: Any, path: Path) -> np.ndarray:
     if not _states_orientation(image):
         raise SpikewiseError(
-            f"{path} does not say which side is left: its header has no orientation (qform or sform). Convert "
-            "it again from DICOM, or state the orientation with nibabel's `image.set_sform(affine, code=1)`."
+            f"{path} does not say which side is left: its header has no orientation (qform or sform). "
+            "Convert it again from DICOM, or state one with nibabel's `image.set_sform(affine, code=1)`."
         )
     affine = np.array(image.affine, dtype=float)
     if not np.isfinite(affine).all() or np.linalg.cond(affine[:3, :3]) > 1000:
@@ -187,7 +191,7 @@ def _checked_affine(image: Any, path: Path) -> np.ndarray:
 def _states_orientation(image: Any) -> bool:
     """nibabel makes up an orientation where a file has none."""
     if isinstance(image, nib.MGHImage):
-        with ImageOpener(image.get_filename()) as stream:
+        with ImageOpener(str(image.get_filename())) as stream:
             return any(stream.read(30)[28:])  # goodRASFlag, which nibabel overwrites as it loads
     return isinstance(image, nib.Nifti1Pair) and bool(
         image.header["qform_code"] or image.header["sform_code"]
@@ -216,8 +220,8 @@ def _checked_values(voxels: np.ndarray, path: Path) -> tuple[np.ndarray, tuple[s
         count = np.count_nonzero(broken)
         if count > MAX_REPAIRED * voxels.size:
             raise SpikewiseError(
-                f"{path} has {count:,} NaN or infinite voxels ({count / voxels.size:.0%}), too many to repair. "
-                "If they only mark the background, set them to zero with `niimath SCAN -nan FIXED`."
+                f"{path} has {count:,} NaN or infinite voxels ({count / voxels.size:.0%}), too many to "
+                "repair. If they only mark the background, set them to zero with `niimath SCAN -nan FIXED`."
             )
         _fill_from_neighbours(voxels, broken)
         notes = (f"{count:,} NaN or infinite voxels were replaced by the mean of their neighbours",)

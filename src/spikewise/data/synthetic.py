@@ -9,7 +9,7 @@ from nibabel.affines import apply_affine, from_matvec
 from nibabel.eulerangles import euler2mat
 from scipy import ndimage
 
-from spikewise.data.grid import CENTRE, Volume, grid_affine, grid_shape
+from spikewise.data.grid import CENTRE, Shape, Volume, grid_affine, grid_shape
 from spikewise.data.scans import to_image
 from spikewise.data.tables import write_table
 from spikewise.data.template import brain_mask, template
@@ -61,7 +61,7 @@ def synthetic_head(
     rotation = euler2mat(*np.radians(random.uniform(-10, 10, 3)))
     to_template = from_matvec(rotation * random.uniform(1.02, 1.16, 3), CENTRE + random.uniform(-6, 6, 3))
     to_anatomy = np.linalg.inv(grid_affine(_VOXEL_MM)) @ to_template @ affine
-    places = np.moveaxis(apply_affine(to_anatomy, np.stack(np.indices(_SHAPE), axis=-1)), -1, 0) + _MARGIN
+    places = np.moveaxis(apply_affine(to_anatomy, _indices(_SHAPE)), -1, 0) + _MARGIN
     places += [_smooth_field(random, knots=8) * 1.5 / _VOXEL_MM for _ in range(3)]
 
     anatomy = _anatomy(atrophy, centre) ** random.uniform(1.2, 1.5)
@@ -73,7 +73,7 @@ def synthetic_head(
 
 
 def _anatomy(atrophy: float, centre: Point) -> np.ndarray:
-    points = apply_affine(grid_affine(_VOXEL_MM), np.stack(np.indices(grid_shape(_VOXEL_MM)), axis=-1))
+    points = apply_affine(grid_affine(_VOXEL_MM), _indices(grid_shape(_VOXEL_MM)))
     closeness = np.exp(-((np.linalg.norm(points - centre, axis=-1) / EFFECT_RADIUS_MM) ** 4))
     lost = atrophy * closeness * np.maximum(template("t1", _VOXEL_MM) - _FLUID, 0) * brain_mask(_VOXEL_MM)
     return _healthy_head() - np.pad(lost, _MARGIN)
@@ -84,6 +84,10 @@ def _healthy_head() -> np.ndarray:
     brain = np.pad(brain_mask(_VOXEL_MM), _MARGIN)
     outside = np.interp(ndimage.distance_transform_edt(~brain, sampling=_VOXEL_MM), *_LAYERS)
     return np.where(brain, np.maximum(np.pad(template("t1", _VOXEL_MM), _MARGIN), _FLUID), outside)
+
+
+def _indices(shape: Shape) -> np.ndarray:
+    return np.moveaxis(np.indices(shape), 0, -1)
 
 
 def _smooth_field(random: np.random.Generator, knots: int) -> np.ndarray:

@@ -175,7 +175,7 @@ def _backward(task: int, jobs: Any, scratch: Floats) -> None:
     routed, charges = (
         at(scratch, 4 * size),
         at(scratch, 6 * size),
-    )  # A free line lies either side of `routed`.
+    )  # `routed` has a spare line each side.
     clear(total, size)
     for line in lines_of(task, forward.lines):
         _recharge(forward, line, charges, carried)

@@ -15,6 +15,7 @@ from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics
 from spikewise.ops.synapse import sums, tiles
 from spikewise.ops.synapse.reference import FedBy, Synapse
+from spikewise.ops.synapse.rows import rows_to_weight, weight_to_rows
 from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Inputs, Method
 from spikewise.ops.synapse.tiles import Grid
 
@@ -72,11 +73,8 @@ class Plan:
         return ceil_div(self.in_channels, self.span)
 
     def lay_out(self, weight: Tensor) -> Tensor:
-        """PyTorch's [out, in, *kernel] -> [panel, tap, row, output channel of the panel]."""
-        rows = weight.float().reshape(*weight.shape[:2], -1)
-        spare = (0, 0, 0, -self.in_channels % self.span, 0, self.width - self.out_channels)
-        rows = functional.pad(rows, spare) if any(spare) else rows
-        rows = rows.unflatten(0, (-1, self.panel)).permute(0, 3, 2, 1).contiguous()
+        """PyTorch's weights as the rows, or the tables of their sums, that the method adds up."""
+        rows = weight_to_rows(weight, self.elements * self.span, self.panel)
         if self.kind in TABLE_BITS:
             with torch.autocast("cpu", enabled=False):
                 return _bit_patterns(self.kind) @ rows.view(-1, TABLE_BITS[self.kind], self.panel)
@@ -89,8 +87,7 @@ class Plan:
             with torch.autocast("cpu", enabled=False):
                 rows = patterns.T @ rows.reshape(-1, len(patterns), self.panel)
         rows = rows.reshape(self.width // self.panel, -1, self.elements * self.span, self.panel)
-        weight = rows.permute(0, 3, 2, 1).flatten(0, 1)[: self.out_channels, : self.in_channels]
-        return weight.reshape(self.out_channels, self.in_channels, *self.synapse.kernel)
+        return rows_to_weight(rows, (self.out_channels, self.in_channels, *self.synapse.kernel))
 
     def compact(self, inputs: Tensor) -> Tensor:
         """The inputs in the form that the method reads: packed bits, or float32. Either may come in."""

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from spikewise.data import prepare
 from spikewise.data.prepare import ScanSettings, prepare_scans
@@ -88,3 +89,13 @@ def test_standard_space_imports_nothing_heavy(tmp_path):
     path = write_standard_scan(tmp_path / "a.nii", seed=99)
     loaded = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
     assert not {"nilearn", "scipy.ndimage", "pandas", "joblib", "matplotlib", "torch"} & set(loaded)
+
+
+def test_the_tensor_does_not_depend_on_the_number_of_threads(tmp_path, monkeypatch):
+    path = write_standard_scan(tmp_path / "a.nii", voxel_size=1.3)
+    results = []
+    for threads in (1, 2):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / str(threads)))
+        with threadpool_limits(threads):
+            results.append(tensor(path, settings=ScanSettings(space="standard", voxel_size=3)))
+    np.testing.assert_array_equal(*results)

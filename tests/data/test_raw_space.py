@@ -83,9 +83,10 @@ def test_what_cannot_be_a_head_is_refused_unregistered(tmp_path, voxels, affine,
     assert cause in str(prepared(save(tmp_path / "a.nii", voxels, affine)))
 
 
-def test_a_failure_of_niimath_names_the_scan(tmp_path, monkeypatch):
+@pytest.mark.parametrize("error", [niimath.NiimathError, ChildProcessError])
+def test_a_failure_of_niimath_costs_only_that_scan(tmp_path, monkeypatch, error):
     def fail(*_):
-        raise niimath.NiimathError("no overlap")
+        raise error
 
     monkeypatch.setattr(niimath, "allineate", fail)
     assert "a.nii could not be prepared" in str(prepared(save(tmp_path / "a.nii", VOXELS + 1, AFFINE)))

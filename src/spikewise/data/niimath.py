@@ -20,7 +20,7 @@ _N4_SAMPLE_MM = 8
 
 
 class NiimathError(RuntimeError):
-    """niimath gave up on its input."""
+    """niimath gave up on its input. Being killed raises ChildProcessError, so that no result is cached."""
 
 
 def allineate(moving: Volume, fixed: Volume, cost: str, weight: np.ndarray | None = None) -> np.ndarray:
@@ -66,4 +66,4 @@ def _run(folder: Path, operation: Sequence[str], volumes: dict[str, Volume]) -> 
     if run.returncode < 0:
         raise ChildProcessError(f"niimath was stopped by signal {-run.returncode}")
     if run.returncode:
-        raise NiimathError(" ".join((run.stderr or run.stdout).split()))
+        raise NiimathError(" ".join(["niimath:", *(run.stderr or run.stdout).split()]))

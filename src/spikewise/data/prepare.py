@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from threadpoolctl import threadpool_limits
 
 from spikewise.data.cache import cache_file, hash_files, read_cached
 from spikewise.data.grid import Shape, grid_affine, grid_shape
@@ -72,11 +73,13 @@ def prepare_scans(
     """Prepare each subject's tuple of contrasts, and return its result or its error, in input order."""
     # Threads suffice: the work is done by niimath's processes, zlib and array code, all outside the GIL.
     pool = ThreadPoolExecutor(jobs or _usable_cores())
-    try:
-        results = pool.map(partial(_result_or_error, settings=settings), scans)
-        return list(track(results, "Preparing scans", total=len(scans)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # BLAS rounds differently on several threads, and a registration would magnify that.
+    with threadpool_limits(1, "blas"):
+        try:
+            results = pool.map(partial(_result_or_error, settings=settings), scans)
+            return list(track(results, "Preparing scans", total=len(scans)))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _usable_cores() -> int:

@@ -35,10 +35,9 @@ def from_raw(scans: Sequence[Scan], voxel_size: float) -> Standardised:
             problems += _problems(index, placed.fit, quality.coverage(coarse))
             if not index:
                 stripped = quality.is_skull_stripped(coarse)
-    except niimath.NiimathError as error:
+    except (niimath.NiimathError, ChildProcessError) as error:
         raise SpikewiseError(
-            f"{scans[len(channels)].path} could not be prepared (niimath: {error}). "
-            "Check that it shows a head."
+            f"{scans[len(channels)].path} could not be prepared ({error}). Check that it shows a head."
         ) from error
     to_scan = scans[0].volume.affine @ first.to_voxels
     return Standardised(channels, to_scan, first.fit, bool(problems), stripped, tuple(problems))

@@ -18,7 +18,7 @@ from spikewise.progress import track
 
 Point = tuple[float, float, float]
 
-SUBJECTS = 36
+SUBJECTS = 40
 EFFECT_CENTRE: Point = (-36.0, -16.0, -12.0)  # the left temporal lobe, in MNI millimetres
 EFFECT_RADIUS_MM = 22.0
 _VOXEL_MM = 2.0

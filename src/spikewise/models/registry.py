@@ -18,7 +18,8 @@ from spikewise.ops.pool.reference import pooled_space
 
 Defaults = dict[str, Any]
 CIFAR: Defaults = {"width": 384, "depth": 4, "heads": 12, "pools": ("none", "none", "max", "max")}
-MOST_TOKENS = {2: 64, 3: 256}
+MOST_TOKENS = {2: 36, 3: 256}
+FEWEST_STAGES = {2: 3, 3: STEM_STAGES}
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,17 @@ class Preset:
 
 
 def size_to_data(data: Settings) -> Defaults:
-    """Pool until few tokens remain, and read each through its own weights: where a feature lies matters."""
+    """Count spikes until few tokens remain, and read each token through its own weights.
+
+    A max pool saturates and a mean over tokens forgets where a feature lies; both cost accuracy.
+    """
     if data.input_shape is None:
-        return {"depth": 2}
-    space, pools = data.input_shape, ["max"]
+        return {"depth": 2, "pools": ("count",) * STEM_STAGES}
+    space, pools = data.input_shape, ["count"]
     while math.prod(space := pooled_space(space)) > MOST_TOKENS[data.spatial_dims]:
-        pools.append("max")
-    return {"depth": 2, "pools": (*pools, *["none"] * (STEM_STAGES - len(pools))), "readout": "positional"}
+        pools.append("count")
+    pools += ["none"] * (FEWEST_STAGES[data.spatial_dims] - len(pools))
+    return {"depth": 2, "pools": tuple(pools), "readout": "positional"}
 
 
 def transformer(defaults: Defaults, spatial_dims: int = 2, num_classes: int = 1000) -> Preset:

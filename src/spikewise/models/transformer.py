@@ -56,7 +56,7 @@ class StemSettings(BlockSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         known = isinstance(self.pools, tuple) and all(pool in ("max", "count", "none") for pool in self.pools)
-        self.require("pools", known and 2 <= len(self.pools) <= 8, '2 to 8 of "max", "count" and "none"')
+        self.require("pools", known and 2 <= len(self.pools) <= 12, '2 to 12 of "max", "count" and "none"')
 
     def fed_after(self, pool: str) -> FedBy:
         return "counts" if pool == "count" else self.spikes
@@ -94,12 +94,12 @@ class TokenRow(nn.Module):
 
 
 def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
-    """Stages of convolution, norm, neuron and pool, doubling in width up to the model's."""
+    """Stages of convolution, norm, neuron and pool. The last four double in width up to the model's."""
     synapse = Synapse((3,) * settings.spatial_dims)
     stem, channels = Chain(), settings.in_channels
     fed_by: FedBy = "values"
     for remaining, pool in zip(reversed(range(len(settings.pools))), settings.pools, strict=True):
-        width = max(1, settings.width >> remaining)
+        width = max(1, settings.width >> min(remaining, STEM_STAGES - 1))
         neuron = settings.make_neuron() if remaining or last_fires else None
         kind = None if pool == "none" else pool
         stem.append(Leaf(channels, width, synapse, fed_by=fed_by, neuron=neuron, pool=kind))  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import spikewise as sw
 from benchmarks import inputs, machine
 from benchmarks.memory import training_bytes
-from benchmarks.peers.sides import OURS, PEERS, inference, peer_side, training_step
+from benchmarks.peers.sides import OURS, PEERS, Side, inference, peer_side, training_step
 from benchmarks.peers.spikformer import DESIGNS
 from benchmarks.timing import figure, print_header, print_row, race, ratios, spread
 from benchmarks.weights import TRAINED_RATE, exact_copy, require_agreement, set_firing_rates
@@ -53,29 +53,47 @@ def prepare(name: str, images: Tensor, real: Path | None, trained: dict[str, nn.
     return Workload(name, model, images)
 
 
-def compare(work: Workload, batch: int, training: bool, peers: Sequence[str], rounds: int) -> None:
-    images, model = work.images[:batch], work.model if training else exact_copy(work.model)
-    run = training_step if training else inference
-    sides = {OURS: run(model if training else sw.freeze(model), images)}
+def time_inference(work: Workload, batch: int, peers: Sequence[str], rounds: int) -> None:
+    images, exact = work.images[:batch], exact_copy(work.model)
+    sides = {OURS: inference(sw.freeze(exact), images)}
     ours, differences = sides[OURS](), {}
-    for peer in peers:
-        name = PEERS[peer]
-        if peer == "sfcn":
-            if work.name == SCAN_MODEL:
-                sides[name] = run(sw.create_model("sfcn").eval(), images)
-                sides[name]()
-        elif not (training and peer == "onnx"):
-            sides[name] = peer_side(peer, DESIGNS[work.name], model, images, training)
-            differences[name] = f"{require_agreement(name, ours, sides[name](), training):.0e}"
-            if peer in ("compiled", "onnx"):
-                sides[name]()  # These two still plan their memory in the second call.
+    for peer in (peer for peer in peers if peer != "sfcn"):
+        sides[peer] = peer_side(peer, DESIGNS[work.name], exact, images, training=False)
+        differences[peer] = require_agreement(peer, ours, sides[peer]())
+    if "sfcn" in peers and work.name == SCAN_MODEL:
+        sides["sfcn"] = inference(sw.create_model("sfcn").eval(), images)
+    print_race(f"Inference, all steps: {work.describe(batch)}", sides, differences, batch, rounds)
 
+
+def time_training(work: Workload, batch: int, peers: Sequence[str], rounds: int) -> None:
+    """A batch's own statistics are on no grid, and spikes flip. So the check runs on stored statistics."""
+    images, exact, design = work.images[:batch], exact_copy(work.model), DESIGNS[work.name]
+    sides = {OURS: training_step(work.model, images)}
+    ours, differences = inference(exact, images)(), {}
+    for peer in (peer for peer in peers if peer not in ("sfcn", "onnx")):
+        sides[peer] = peer_side(peer, design, work.model, images, training=True)
+        # A second compile would take minutes, so that network is checked as it is before compiling.
+        checked = peer_side(
+            "spikingjelly" if peer == "compiled" else peer, design, exact, images, training=False
+        )
+        differences[peer] = require_agreement(peer, ours, checked())
+    if "sfcn" in peers and work.name == SCAN_MODEL:
+        sides["sfcn"] = training_step(sw.create_model("sfcn"), images)
+    print_race(f"Training step: {work.describe(batch)}", sides, differences, batch, rounds)
+    print("\nLogits were compared with stored statistics, and without compiling.")
+
+
+def print_race(
+    title: str, sides: dict[str, Side], differences: dict[str, float], batch: int, rounds: int
+) -> None:
+    for warm_up in sides.values():
+        warm_up()
     times = race(sides, rounds)
-    title = f"{'Training step' if training else 'Inference, all steps'}: {work.describe(batch)}"
     print_header(title, ["side", "time a sample", "relative to spikewise", "difference in logits"])
-    for name, found in times.items():
-        relative = "" if name == OURS else spread(ratios(found, times[OURS]), "×")
-        print_row([name, spread(found, " ms", 1e3 / batch), relative, differences.get(name, "")])
+    for side, found in times.items():
+        relative = "" if side == OURS else spread(ratios(found, times[OURS]), "×")
+        difference = f"{differences[side]:.1g}" if side in differences else ""
+        print_row([PEERS.get(side, side), spread(found, " ms", 1e3 / batch), relative, difference])
 
 
 def compare_memory(work: Workload, peers: Sequence[str]) -> None:
@@ -151,9 +169,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         source = partial(inputs.real_scans, given.scans) if given.scans else inputs.synthetic_scans
         scans = prepare(SCAN_MODEL, source(SCAN_TRAINING_BATCH, given.voxel_size), given.scans, trained)
         if "scan-inference" in rows:
-            compare(scans, 1, False, peers, rounds)
+            time_inference(scans, 1, peers, rounds)
         if "scan-training" in rows:
-            compare(scans, SCAN_TRAINING_BATCH, True, peers, rounds)
+            time_training(scans, SCAN_TRAINING_BATCH, peers, rounds)
         if "scan-memory" in rows:
             compare_memory(scans, peers)
         if "early-exit" in rows:
@@ -167,9 +185,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             pixels = inputs.synthetic_images(batch, inputs.CIFAR_SHAPE)
         images = prepare(IMAGE_MODEL, pixels, given.images, trained)
         if "image-inference" in rows:
-            compare(images, batch, False, peers, rounds)
+            time_inference(images, batch, peers, rounds)
         if "image-training" in rows:
-            compare(images, batch, True, peers, rounds)
+            time_training(images, batch, peers, rounds)
     if "ceilings" in rows:
         machine.print_ceilings(rounds)
 

@@ -12,10 +12,7 @@ from spikewise.ops.neuron.reference import lif
 TRAINED_RATE = 0.15
 """Trained spiking transformers fire at about this rate (Table 6 of the α-XNOR supplement)."""
 
-_EXACT_TOLERANCE = 1e-4
-# A batch's own statistics are on no grid, so spikes flip in training and this only catches gross faults.
-# tests/peers compares training exactly, on inputs so small that none flips.
-_TRAINING_TOLERANCE = 0.25
+_TOLERANCE = 1e-4
 _GRID = 256
 _TUNING_NEURONS = 20_000
 
@@ -70,18 +67,14 @@ def exact_copy(model: nn.Module) -> nn.Module:
     return exact
 
 
-def disagreement(ours: Tensor, theirs: Tensor) -> float:
-    """The median sample's largest difference in logits [T, B, classes], as a share of the largest logit.
+def require_agreement(name: str, ours: Tensor, theirs: Tensor) -> float:
+    """Stop rather than time a side that computes something else. Both logits come from an `exact_copy`.
 
-    The median, because α-XNOR's gain is on no grid, so a rare sample may still have a flipped spike.
+    Returns the median sample's largest difference, as a share of the largest logit. The median, because
+    α-XNOR's gain is on no grid, so a rare sample may still have a flipped spike.
     """
-    return ((ours - theirs).abs().amax((0, 2)).median() / ours.abs().max()).item()
-
-
-def require_agreement(name: str, ours: Tensor, theirs: Tensor, training: bool) -> float:
-    """Stop rather than time a side that computes something else. Returns the `disagreement`."""
-    found = disagreement(ours, theirs)
-    if not found <= (_TRAINING_TOLERANCE if training else _EXACT_TOLERANCE):
+    found = ((ours - theirs).abs().amax((0, 2)).median() / ours.abs().max()).item()
+    if not found <= _TOLERANCE:
         raise SystemExit(
             f"{name}: the logits differ from ours by {found:.2g} of their size, so nothing is timed."
         )

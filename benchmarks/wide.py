@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 import spikewise as sw
-from benchmarks import machine
+from benchmarks import machine, timing
 from benchmarks.inputs import synthetic_images, synthetic_scans
 from benchmarks.peers.sides import Side, inference, training_step
 from benchmarks.peers.swapped import swap_layers
@@ -91,30 +91,28 @@ def compare(case: Case, seconds: float) -> dict[str, float]:
     exact = exact_copy(model)
     rate = fmean(sw.probes.firing_rates(exact, [sample]).values())
 
-    cells, speedups = [case.label, "×".join(map(str, images.shape)), f"{rate:.0%}"], {}
-    for work in ("frozen", "training"):
-        if work == "frozen":
-            ours, peer = (
-                inference(sw.freeze(exact), images),
-                inference(for_inference(swap_layers(exact)), images),
-            )
-        else:
-            ours, peer = training_step(model, images), training_step(swap_layers(model), images)
-        times = _check_and_race(case.label, ours, peer, work == "training", seconds)
-        found = ratios(times["peer"], times["ours"])
-        speedups[work] = median(found)
-        cells += [f"{figure(1e3 * median(times['ours']))} ms", spread(found, "×")]
+    frozen, peer = inference(sw.freeze(exact), images), inference(for_inference(swap_layers(exact)), images)
+    start, theirs = perf_counter(), peer()
+    rounds = seconds / (perf_counter() - start)
+    require_agreement(f"{case.label}, frozen", frozen(), theirs)
+    require_agreement(f"{case.label}, unfrozen", inference(exact, images)(), theirs)
+    times = {"frozen": _race(frozen, peer, rounds)}
+
+    step, peer = training_step(model, images), training_step(swap_layers(model), images)
+    step()
+    times["training"] = _race(step, peer, rounds=seconds / timing.seconds(peer))
+
+    cells = [case.label, "×".join(map(str, images.shape)), f"{rate:.0%}"]
+    for ours, speedups in times.values():
+        cells += [f"{figure(1e3 * median(ours))} ms", spread(speedups, "×")]
     print_row(cells)
-    return speedups
+    return {work: median(speedups) for work, (_, speedups) in times.items()}
 
 
-def _check_and_race(
-    label: str, ours: Side, peer: Side, training: bool, seconds: float
-) -> dict[str, list[float]]:
-    logits, start = ours(), perf_counter()
-    require_agreement(label, logits, peer(), training)
-    rounds = max(1, min(MOST_ROUNDS, int(seconds / (perf_counter() - start))))
-    return race({"ours": ours, "peer": peer}, rounds, min_seconds=0.05)
+def _race(ours: Side, peer: Side, rounds: float) -> tuple[list[float], list[float]]:
+    """Our seconds in each round, and the peer's over ours."""
+    times = race({"ours": ours, "peer": peer}, max(1, min(MOST_ROUNDS, int(rounds))), min_seconds=0.05)
+    return times["ours"], ratios(times["peer"], times["ours"])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

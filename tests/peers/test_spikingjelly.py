@@ -83,7 +83,7 @@ def test_the_benchmarks_check_notices_one_wrong_setting():
     model, design, images = with_design("vt-snn")
     wrong = peer_side("spikingjelly", replace(design, attention_threshold=0.9), model, images, training=False)
     with pytest.raises(SystemExit, match="nothing is timed"):
-        require_agreement("peer", sw.freeze(model)(images), wrong(), training=False)
+        require_agreement("peer", sw.freeze(model)(images), wrong())
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -58,3 +61,26 @@ def test_a_useless_counter_gives_no_joules(add_zone, tmp_path, fault):
             counter.write_text(next(contents))
 
     assert meters.measure(work, CPU, min_seconds=0).joules is None
+
+
+@pytest.mark.parametrize(
+    ("counter", "joules"), [("working", 1.5), ("unsupported", None), ("no package", None)]
+)
+def test_a_gpus_millijoules_are_read_from_the_card_that_torch_uses(monkeypatch, counter, joules):
+    millijoules = {"GPU-first": 0, "GPU-second": 10_000}
+
+    def read(card):
+        if counter == "unsupported":
+            raise LookupError
+        return millijoules[card]
+
+    def work():
+        millijoules["GPU-second"] += 1500
+
+    nvml = SimpleNamespace(nvmlInit=list, nvmlShutdown=list, NVMLError=LookupError)
+    nvml.nvmlDeviceGetHandleByUUID, nvml.nvmlDeviceGetTotalEnergyConsumption = str, read
+    monkeypatch.setitem(sys.modules, "pynvml", None if counter == "no package" else nvml)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="second"))
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda device: None)
+    found = meters.measure(work, torch.device("cuda:0"), min_seconds=0)
+    assert found.joules == (joules and pytest.approx(joules))

@@ -10,7 +10,7 @@ from spikewise.data.template import brain_mask, template
 from spikewise.errors import SpikewiseError
 
 VOXEL_SIZE = 4.0  # every function here takes the standard grid at this size
-POOR_FIT = 0.45  # real heads score 0.55 to 0.75, failed registrations under 0.35
+POOR_FIT = 0.4  # failed registrations score under 0.35, and a head with large ventricles 0.55
 POOR_AGREEMENT = 0.35
 MIN_COVERAGE = 0.8
 MIN_BRAIN_ML = 200

@@ -21,11 +21,11 @@ from llvmlite import ir
 from numba import types
 from torch import Tensor
 
+from spikewise.ops.jit.buffers import CACHE_LINE
 from spikewise.ops.jit.pointers import WORD, inline, primitive
 
-CACHE_LINE_FLOATS = 16
+JOB_BYTES = 1024
 _pool = threading.Lock()  # Numba's fallback threading layer aborts on concurrent launches.
-_local = threading.local()
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork. With the lock held for good, the child stays on one thread.
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
@@ -92,10 +92,19 @@ def _runner(parallel: bool) -> Any:
     return runner
 
 
-def _scratch(floats: int) -> int:
-    if getattr(_local, "floats", -1) < floats:
-        _local.floats, _local.scratch = floats, torch.empty(floats, dtype=torch.float32, device="cpu")
-    return _local.scratch.data_ptr()
+class _Workspace(threading.local):
+    """A calling thread's memory: the words of its job, then scratch for each thread that works on it."""
+
+    size = 0
+
+    def reserve(self, size: int) -> None:
+        if size > self.size:
+            memory = np.empty(size + CACHE_LINE, np.uint8)
+            memory = memory[-memory.ctypes.data % CACHE_LINE :]
+            self.size, self.bytes, self.address = size, memory.data, memory.ctypes.data
+
+
+_workspace = _Workspace()
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -132,24 +141,25 @@ class Kernel:
         ]
 
     @functools.cached_property
-    def compiled(self) -> Any:
+    def address(self) -> int:
         with numba.core.event.install_listener("numba:run_pass", _announcement):
-            return _cached(numba.cfunc, self.body, self.signature, error_model="numpy")
+            self.compiled = _cached(numba.cfunc, self.body, self.signature, error_model="numpy")
+        return self.compiled.address
 
     def __call__(self, tasks: int, job: tuple[Any, ...], scratch: int = 0) -> None:
         values = _flatten(job, [])
         for index, dtype in self.tensors:
             values[index] = _pointer(values[index], dtype)
-        words = np.empty(self.words.size, np.uint8)
-        self.words.pack_into(words.data, 0, 0, *values)
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-        share = (scratch // CACHE_LINE_FLOATS + 2) * CACHE_LINE_FLOATS
-        arguments = self.compiled.address, tasks, words.ctypes.data, _scratch(share * threads)
+        share = (4 * scratch // CACHE_LINE + 2) * CACHE_LINE
+        _workspace.reserve(JOB_BYTES + share * threads)
+        self.words.pack_into(_workspace.bytes[:JOB_BYTES], 0, 0, *values)
+        arguments = self.address, tasks, _workspace.address, _workspace.address + JOB_BYTES
         if min(tasks, threads) > 1 and _pool.acquire(blocking=False):
             try:
                 runner = _runner(parallel=True)
                 numba.set_num_threads(threads)
-                runner(*arguments, 4 * share, threads)
+                runner(*arguments, share, threads)
             finally:
                 _pool.release()
         else:
@@ -205,5 +215,5 @@ def kernel(job: type) -> Callable[[Callable[..., None]], Kernel]:
 
 def compile_imported() -> None:
     for each in _kernels:
-        _ = each.compiled
+        _ = each.address
     _runner(parallel=False)

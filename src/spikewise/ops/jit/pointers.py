@@ -58,6 +58,12 @@ def given(typing: Any, pointer: Any) -> Any:
 
 
 @primitive
+def nothing(typing: Any, like: Any) -> Any:
+    """A pointer that is not `given`."""
+    return like(like), lambda _, __, ___, args: args[0].type(None)
+
+
+@primitive
 def load_word(typing: Any, pointer: Any, offset: Any) -> Any:
     """Eight bytes from any address, the first in the lowest bits."""
 

@@ -16,11 +16,12 @@ from spikewise.ops.jit.pointers import (
     given,
     inline,
     load_word,
+    nothing,
     signed,
     store_word,
     subroutine,
 )
-from spikewise.ops.jit.vectors import LANES, add_to, clear, fma, load, store, zeros
+from spikewise.ops.jit.vectors import LANES, add_to, clear, fma, load, store
 from spikewise.ops.neuron.cpu import Dynamics, advance
 from spikewise.ops.synapse.sums import TOGETHER, Inputs, Method, gather, scatter
 
@@ -60,7 +61,7 @@ class Grid(NamedTuple):
     tiles: int
 
     def scratch(self, panel: int) -> int:
-        return (self.frames * self.tile + 2 * TOGETHER) * (panel + 4) + self.tile * WIDEST_WINDOW // 8 + SLACK
+        return (self.frames * self.tile + 2 * TOGETHER) * (panel + 4 + 2 * LANES)
 
 
 class Tile(NamedTuple):
@@ -72,18 +73,21 @@ class Tile(NamedTuple):
     slots: Ints
     """For each frame and position, the entry of `starts` that stands for it."""
     sums: Floats
+    spare: Floats
 
 
 @inline
-def _mark_changes(grid: Grid, method: Method, elements: Bytes, start: int, count: int, marks: Bytes) -> None:
+def _mark_changes(grid: Grid, method: Method, elements: Bytes, start: int, count: int, marks: Bytes) -> int:
     """A bit for each byte along the line: does it, in any row of the kernel, differ from one position on?"""
-    hop = grid.x_stride * grid.element_size
+    hop, anywhere = grid.x_stride * grid.element_size, 0
     for byte in range(0, (count - 2) * hop + grid.window * grid.element_size, 32):
         changes = 0
         for term in range(0, method.terms, grid.window):
             here = (start + method.offsets[term]) * grid.element_size + byte
             changes |= differing_bytes(elements, here, here + hop)
         store_word(marks, byte >> 3, changes)
+        anywhere |= changes
+    return anywhere
 
 
 @subroutine
@@ -94,8 +98,8 @@ def _open_tile(grid: Grid, method: Method, elements: Bytes, index: int, scratch:
     """
     first, room = index * grid.tile, grid.frames * grid.tile + 2 * TOGETHER
     count = min(grid.tile, grid.positions - first)
-    starts = cast(at(scratch, room * method.panel), np.int64)
-    slots, marks = at(starts, room), cast(at(starts, 2 * room), np.uint8)
+    spare, starts = at(scratch, room * method.panel), cast(at(scratch, room * (method.panel + 2 * LANES)), np.int64)
+    slots, marks = at(starts, room), cast(spare, np.uint8)
     hop, window = grid.x_stride * grid.element_size, (1 << grid.window * grid.element_size) - 1
     distinct = row = 0
     while row < grid.frames * count:
@@ -106,20 +110,27 @@ def _open_tile(grid: Grid, method: Method, elements: Bytes, index: int, scratch:
         start = frame * grid.frame_stride + item * grid.item_stride
         start += z * grid.z_stride + y * grid.y_stride + x * grid.x_stride
         run = min(grid.width - x, count - done)
-        if grid.window:
-            _mark_changes(grid, method, elements, start, run, marks)
-        changed = True
-        for step in range(run):
-            starts[distinct] = start + step * grid.x_stride
-            distinct += changed
-            slots[row + step] = distinct - 1
-            if grid.window:
+        if not grid.window:
+            for step in range(run):
+                starts[distinct + step], slots[row + step] = start + step * grid.x_stride, distinct + step
+            distinct += run
+        elif not _mark_changes(grid, method, elements, start, run, marks):
+            starts[distinct] = start
+            for step in range(run):
+                slots[row + step] = distinct
+            distinct += 1
+        else:
+            changed = True
+            for step in range(run):
+                starts[distinct] = start + step * grid.x_stride
+                distinct += changed
+                slots[row + step] = distinct - 1
                 changed = (load_word(marks, step * hop >> 3) >> (step * hop & 7)) & window != 0
         row += run
-    for spare in range(distinct, distinct + TOGETHER):
-        starts[spare] = starts[0]
+    for extra in range(distinct, distinct + TOGETHER):
+        starts[extra] = starts[0]
     clear(scratch, (distinct + TOGETHER) * method.panel)
-    return Tile(first, count, distinct, starts, slots, scratch)
+    return Tile(first, count, distinct, starts, slots, scratch, spare)
 
 
 class Job(NamedTuple):
@@ -149,44 +160,46 @@ def _write_current(job: Job, tile: Tile, channel: int) -> None:
                 store(current, position * grid.channels + lane, fma(total, scale, shift))
 
 
+@subroutine
+def _fire_step(
+    dynamics: Dynamics, currents: Floats, slots: Ints, count: int, membranes: Floats, bits: Bytes, groups: int
+) -> None:
+    """One step of eight channels. Positions are the inner loop, because they do not wait for each other."""
+    for position in range(count):
+        current = load(currents, (slots[position] if given(slots) else position) * LANES)
+        bits[position * groups], _, membrane = advance(dynamics, current, load(membranes, position * LANES))
+        store(membranes, position * LANES, membrane)
+
+
 @inline
 def _write_spikes(job: Job, tile: Tile, channel: int) -> None:
-    grid, panel = job.grid, job.method.panel
-    frame_slots, frame_bytes = tile.size if grid.frames > 1 else 0, grid.positions * grid.channels >> 3
+    grid, panel, groups = job.grid, job.method.panel, job.grid.channels // LANES
+    currents, membranes = tile.spare, at(tile.spare, tile.distinct * LANES)
+    # From rest under a constant input, equal sums give equal spikes, so each needs to fire only once.
+    steady = grid.frames == 1 and not (given(job.membrane) or given(job.new_membrane))
+    distinct_bits = cast(tile.starts, np.uint8)  # The starts have served their purpose.
     for lane in range(0, panel, LANES):
         scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
-        for position in range(tile.size):
-            here = (tile.first + position) * grid.channels + channel + lane
-            membrane = load(job.membrane, here) if given(job.membrane) else zeros(LANES)
-            for step in range(job.dynamics.steps):
-                total = load(tile.sums, tile.slots[step * frame_slots + position] * panel + lane)
-                spikes, _, membrane = advance(job.dynamics, fma(total, scale, shift), membrane)
-                job.bits[step * frame_bytes + (here >> 3)] = spikes
-            if given(job.new_membrane):
-                store(job.new_membrane, here, membrane)
-
-
-@inline
-def _write_steady_spikes(job: Job, tile: Tile, channel: int) -> None:
-    """From rest under a constant input, equal sums give equal spikes: fire each only once."""
-    panel, groups = job.method.panel, job.grid.channels >> 3
-    for lane in range(0, panel, LANES):
-        scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
-        trains = tile.starts  # Free again. A word holds eight steps of spikes.
         for slot in range(tile.distinct):
-            current, membrane, train = (
-                fma(load(tile.sums, slot * panel + lane), scale, shift),
-                zeros(LANES),
-                0,
-            )
-            for step in range(job.dynamics.steps):
-                spikes, _, membrane = advance(job.dynamics, current, membrane)
-                train |= signed(spikes) << 8 * step
-            trains[slot] = train
-        for step in range(job.dynamics.steps):
-            bits = at(job.bits, (step * job.grid.positions + tile.first) * groups + (channel + lane >> 3))
+            store(currents, slot * LANES, fma(load(tile.sums, slot * panel + lane), scale, shift))
+        first = tile.first * grid.channels + channel + lane
+        if given(job.membrane):
             for position in range(tile.size):
-                bits[position * groups] = trains[tile.slots[position]] >> 8 * step
+                store(membranes, position * LANES, load(job.membrane, first + position * grid.channels))
+        else:
+            clear(membranes, (tile.distinct if steady else tile.size) * LANES)
+        for step in range(job.dynamics.steps):
+            bits = at(job.bits, step * grid.positions * groups + first // LANES)
+            if steady:
+                _fire_step(job.dynamics, currents, nothing(tile.slots), tile.distinct, membranes, distinct_bits, 1)
+                for position in range(tile.size):
+                    bits[position * groups] = distinct_bits[tile.slots[position]]
+            else:
+                slots = at(tile.slots, step * tile.size if grid.frames > 1 else 0)
+                _fire_step(job.dynamics, currents, slots, tile.size, membranes, bits, groups)
+        if given(job.new_membrane):
+            for position in range(tile.size):
+                store(job.new_membrane, first + position * grid.channels, load(membranes, position * LANES))
 
 
 @kernel(Job)
@@ -198,10 +211,6 @@ def respond(task: int, jobs: Any, scratch: Floats) -> None:
     gather(method, job.inputs, tile.starts, tile.distinct, weights, tile.sums)
     if given(job.current):
         _write_current(job, tile, panel * method.panel)
-    elif job.grid.frames == 1 < job.dynamics.steps <= 8 and not (
-        given(job.membrane) or given(job.new_membrane)
-    ):
-        _write_steady_spikes(job, tile, panel * method.panel)
     else:
         _write_spikes(job, tile, panel * method.panel)
 

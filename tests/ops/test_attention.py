@@ -39,7 +39,7 @@ def test_sums_stay_in_float32_under_autocast():
         assert (sw.functional.xnor_attention(ones, ones, ones) == 8008).all()
 
 
-@pytest.mark.parametrize("dim", [4, 8, 24, 32])
+@pytest.mark.parametrize("dim", [4, 8, 13, 32])
 @pytest.mark.parametrize(("alpha", "gain"), [(0.0, 0.125), (0.3, None), (1.0, None)])
 def test_the_layer_and_its_kernels_match_the_definition(dim, alpha, gain):
     torch.manual_seed(0)
@@ -53,6 +53,21 @@ def test_the_layer_and_its_kernels_match_the_definition(dim, alpha, gain):
     assert 0.01 < expected.mean() < 0.99
     assert torch.equal(layer.eval()(qkv), expected.float())
     assert torch.equal(sw.freeze(layer)(qkv), expected.float())
+
+
+@pytest.mark.parametrize("dim", [3, 8, 13, 32])
+@pytest.mark.parametrize("alpha", [0.0, 0.3, 1.0])
+def test_the_kernels_gradient_matches_the_definition(dim, alpha):
+    torch.manual_seed(0)
+    layer, qkv = (
+        XnorAttention(2 * dim, 2, alpha).eval(),
+        inputs_for("spikes", 3, 2, 11, 6 * dim).requires_grad_(),
+    )
+    parts = (part.unflatten(-1, (2, dim)).transpose(2, 3) for part in qkv.double().chunk(3, -1))
+    expected = by_definition(*parts, alpha, *map(float, layer.affine(11))).transpose(2, 3).flatten(3).float()
+    weights = torch.randn_like(expected)
+    gradients = (torch.autograd.grad(current, qkv, weights) for current in (layer.current(qkv), expected))
+    assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
 def test_rates_come_from_the_batch_in_training_and_from_storage_in_inference():

@@ -52,7 +52,7 @@ def python(code, **environment):
     return done
 
 
-PACK = "import torch; from spikewise.ops.bits import pack; print(pack(torch.ones(1, 3)).item())"
+PACK = "import torch; from spikewise.ops.bits import pack; print(pack(torch.ones(1, 3))[0].item())"
 
 
 def test_a_kernel_compiles_once_with_a_message(tmp_path):

@@ -8,7 +8,6 @@ from torch import nn
 
 from spikewise.inference.frozen import Frozen, FrozenAttention, FrozenFire, FrozenLeaf
 from spikewise.nn import Chain, Fire, Leaf, XnorAttention
-from spikewise.ops.jit.vectors import LANES
 
 
 @torch.no_grad()
@@ -31,7 +30,7 @@ def _swap(layer: nn.Module) -> nn.Module:
         return FrozenLeaf(layer) if layer.synapse.groups == 1 else layer
     if type(layer) is Fire and layer.is_built_in:
         return FrozenFire(layer)
-    if type(layer) is XnorAttention and layer.dim % LANES == 0 and layer.fire.is_built_in:
+    if type(layer) is XnorAttention and layer.fire.is_built_in:
         return FrozenAttention(layer)
     for name, child in layer.named_children():
         setattr(layer, name, _swap(child))

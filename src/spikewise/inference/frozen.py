@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from spikewise.nn import Fire, Leaf, State, XnorAttention
 from spikewise.ops import bits as packing
-from spikewise.ops.attention.cpu import xnor_attention
+from spikewise.ops.attention.cpu import Scoring, attend
 from spikewise.ops.jit.buffers import ceil_div, empty, with_channels
 from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics, fire
@@ -90,7 +90,9 @@ class FrozenFire(Frozen):
         if state is not None:
             membrane = checked_membrane(state.get(self), current.shape[1:])
             state[self] = kept = empty(current.shape[1:])
-        return self.emit(fire(current, Dynamics.of(self.neuron, len(current)), (), membrane, kept), channels)
+        return self.emit(
+            fire(current, Dynamics.of(self.neuron, len(current)), None, membrane, kept), channels
+        )
 
 
 class FrozenAttention(Frozen):
@@ -100,13 +102,20 @@ class FrozenAttention(Frozen):
         super().__init__()
         self.attention = attention
         self.fire = FrozenFire(attention.fire)
-        self.affines: dict[int, tuple[float, ...]] = {}
+        self.scorings: dict[int, Scoring] = {}
+
+    def _scoring(self, tokens: int) -> Scoring:
+        if tokens not in self.scorings:
+            layer = self.attention
+            self.scorings[tokens] = Scoring(
+                layer.heads, layer.dim, layer.alpha, *map(float, layer.affine(tokens))
+            )
+        return self.scorings[tokens]
 
     def forward(self, qkv: Tensor, state: State | None = None) -> Tensor:
-        attention, tokens = self.attention, math.prod(qkv.shape[2:-1])
-        if tokens not in self.affines:
-            self.affines[tokens] = tuple(map(float, attention.affine(tokens)))
-        bits = qkv if qkv.dtype == torch.uint8 else packing.pack(qkv)
-        current = xnor_attention(bits, attention.heads, attention.dim, attention.alpha, *self.affines[tokens])
+        if qkv.dtype == torch.uint8:
+            current = attend(qkv, self._scoring(math.prod(qkv.shape[2:-1])))
+        else:
+            current = self.attention.current(qkv)
         self.fire.writes_bits = self.writes_bits
         return self.fire(current, state)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from spikewise.nn.backends import Fusable
 from spikewise.nn.fire import Fire, State
 from spikewise.ops.attention.reference import xnor_attention
 from spikewise.ops.neuron.reference import LIF, Neuron
@@ -12,7 +13,7 @@ ATTENTION_NEURON = LIF(threshold=0.5)
 INITIAL_RATE = 0.1
 
 
-class XnorAttention(nn.Module):
+class XnorAttention(Fusable):
     """SN((k·Score + b)·V), with k and b from the firing rates of Q, K and V.
 
     The rates are tracked as batch norm tracks its statistics. A fixed `gain` replaces them by k = gain
@@ -49,15 +50,23 @@ class XnorAttention(nn.Module):
         return attention_affine(f_q, f_k, f_v, alpha=self.alpha, tokens=tokens, dim=self.dim)
 
     def forward(self, qkv: Tensor, state: State | None = None) -> Tensor:
-        tokens = qkv.flatten(2, -2)
-        rates = self._track_rates(tokens) if self.training and self.gain is None else None
-        q, k, v = tokens.unflatten(-1, (3, self.heads, self.dim)).permute(3, 0, 1, 4, 2, 5)
-        current = xnor_attention(q, k, v, self.alpha, *self.affine(tokens.shape[2], rates))
-        return self.fire(current.transpose(2, 3).reshape(*qkv.shape[:-1], -1), state)
+        return self.fire(self.current(qkv), state)
+
+    def current(self, qkv: Tensor) -> Tensor:
+        tokens = qkv.flatten(2, -2).unflatten(-1, (3, self.heads, self.dim))
+        rates = self._track_rates(qkv) if self.training and self.gain is None else None
+        gain, shift = self.affine(tokens.shape[2], rates)
+        if self.runs_fused(qkv):
+            from spikewise.ops.attention.autograd import attend_fused
+
+            if (fused := attend_fused(qkv, self.heads, self.alpha, float(gain), float(shift))) is not None:
+                return fused
+        q, k, v = tokens.permute(3, 0, 1, 4, 2, 5)
+        return xnor_attention(q, k, v, self.alpha, gain, shift).transpose(2, 3).reshape(*qkv.shape[:-1], -1)
 
     @torch.no_grad()
-    def _track_rates(self, tokens: Tensor) -> Tensor:
-        rates = tokens.flatten(0, 2).mean(0, dtype=self.rates.dtype).view(3, -1).mean(1)
+    def _track_rates(self, qkv: Tensor) -> Tensor:
+        rates = qkv.flatten(0, -2).mean(0, dtype=self.rates.dtype).view(3, -1).mean(1)
         self.num_batches_tracked += 1
         self.rates.lerp_(rates, self.momentum or 1 / self.num_batches_tracked.item())
         return rates

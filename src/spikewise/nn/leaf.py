@@ -48,7 +48,7 @@ class Leaf(Fusable):
 
     def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
         """With `steps`, an input of one step stands for that many, and the synapse runs once."""
-        if self.runs_fused(inputs):
+        if self.runs_fused(inputs) and self.weight.dtype == torch.float32:
             # Numba is imported only where it runs.
             from spikewise.ops.neuron.autograd import norm_fire_pool
             from spikewise.ops.synapse.autograd import transmit_fused

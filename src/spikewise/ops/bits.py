@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from spikewise.errors import SpikewiseError
 from spikewise.ops.jit.buffers import ceil_div, empty, split, with_channels
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Bytes, Floats, given
+from spikewise.ops.jit.pointers import Bytes, Floats
 from spikewise.ops.jit.vectors import LANES, differs, load, store, where
 
 
@@ -27,7 +27,7 @@ def _pack(task: int, jobs: Any, scratch: Floats) -> None:
         values = load(job.values, byte * LANES)
         job.bits[byte] = nonzero = differs(values, 0.0)
         graded |= nonzero & differs(values, 1.0)
-    if graded and given(job.graded):
+    if graded:
         job.graded[0] = 1
 
 
@@ -38,18 +38,13 @@ def _unpack(task: int, jobs: Any, scratch: Floats) -> None:
         store(job.values, byte * LANES, where(job.bits[byte], 1.0, 0.0))
 
 
-def pack(values: Tensor, binary: bool = True) -> Tensor:
-    """A bit for each value that is not 0. With `binary`, any value but 0 and 1 is refused."""
+def pack(values: Tensor) -> tuple[Tensor, bool]:
+    """A bit for each value that is not 0, and whether all of those were 1."""
     bits = empty((*values.shape[:-1], ceil_div(values.shape[-1], LANES)), torch.uint8)
-    graded = torch.zeros(1, dtype=torch.uint8) if binary else None
+    padded, graded = with_channels(values.detach().float(), bits.shape[-1] * LANES), np.zeros(1, np.uint8)
     tasks, each = split(bits.numel(), 1)
-    _pack(tasks, Job(with_channels(values.float(), bits.shape[-1] * LANES), bits, bits.numel(), each, graded))
-    if graded:
-        raise SpikewiseError(
-            'A layer with fed_by="spikes" received values other than 0 and 1. '
-            'Create it with fed_by="counts" or fed_by="values".'
-        )
-    return bits
+    _pack(tasks, Job(padded, bits, bits.numel(), each, torch.from_numpy(graded)))
+    return bits, not graded[0]
 
 
 def unpack(bits: Tensor, channels: int) -> Tensor:

@@ -10,7 +10,7 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -117,13 +117,8 @@ def _numba_type(annotation: Any) -> Any:
     )
 
 
-def _fields(annotation: Any) -> Iterator[Any]:
-    """int, float or a tensor's dtype, for each word of a job."""
-    for field in annotation.__annotations__.values():
-        if field in (int, float) or get_args(field):
-            yield get_args(field)[2] if get_args(field) else field
-        else:
-            yield from _fields(field)
+def _is_record(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, tuple)
 
 
 class Kernel:
@@ -134,11 +129,13 @@ class Kernel:
         self.signature = types.void(
             types.int64, types.CPointer(_numba_type(job)), types.CPointer(types.float32)
         )
-        fields = list(_fields(job))
+        # Opening the nested tuples at these indices, in turn, gives the job's words in order.
+        fields, self.nested = [job], list[int]()
+        while records := [index for index, field in enumerate(fields) if _is_record(field)]:
+            self.nested.append(index := records[0])
+            fields[index : index + 1] = fields[index].__annotations__.values()
         self.words = struct.Struct("q" + "".join("d" if field is float else "q" for field in fields))
-        self.tensors = [
-            (index, dtype) for index, dtype in enumerate(fields) if isinstance(dtype, torch.dtype)
-        ]
+        self.tensors = [(index, get_args(field)[2]) for index, field in enumerate(fields) if get_args(field)]
 
     @functools.cached_property
     def address(self) -> int:
@@ -147,7 +144,9 @@ class Kernel:
         return self.compiled.address
 
     def __call__(self, tasks: int, job: tuple[Any, ...], scratch: int = 0) -> None:
-        values = _flatten(job, [])
+        values: list[Any] = [job]
+        for index in self.nested:
+            values[index : index + 1] = values[index]
         for index, dtype in self.tensors:
             values[index] = _pointer(values[index], dtype)
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
@@ -164,15 +163,6 @@ class Kernel:
                 _pool.release()
         else:
             _runner(parallel=False)(*arguments)
-
-
-def _flatten(job: tuple[Any, ...], values: list[Any]) -> list[Any]:
-    for field in job:
-        if isinstance(field, tuple):
-            _flatten(field, values)
-        else:
-            values.append(field)
-    return values
 
 
 def _pointer(tensor: Tensor | None, dtype: torch.dtype) -> int:

@@ -1,7 +1,11 @@
-"""Batch norm, neuron and pool as one differentiable operation."""
+"""Batch norm, neuron and pool as one differentiable operation.
+
+The arithmetic on each channel's few numbers is NumPy's, whose calls cost a fraction of PyTorch's.
+"""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
@@ -19,61 +23,47 @@ from spikewise.ops.pool.reference import Pool
 def norm_fire_pool(
     current: Tensor, norm: nn.BatchNorm1d | None, neuron: LIF, pool: Pool | None, steps: int
 ) -> Tensor:
-    channels = current.shape[-1]
-    width = ceil_div(channels, LANES) * LANES
-    current = with_channels(current.float(), width)
-    if norm is None:
-        weight = spread = current.new_ones(width)
-        bias = mean = current.new_zeros(width)
-    else:
-        mean, variance = _statistics(current, norm)
-        spread = (variance + norm.eps).rsqrt()
-        weight, bias = with_channels(norm.weight, width), with_channels(norm.bias, width)
-    batch_statistics = norm is not None and norm.training
-    dynamics = Dynamics.of(neuron, steps)
-    return _NormFirePool.apply(
-        current, weight, bias, mean, spread, batch_statistics, dynamics, pool, channels
-    )
+    parameters = (None, None) if norm is None else (norm.weight, norm.bias)
+    return _NormFirePool.apply(current.float(), *parameters, norm, Dynamics.of(neuron, steps), pool)
 
 
-@torch.no_grad()
-def _statistics(current: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
-    width, channels = current.shape[-1], norm.num_features
+def _statistics(current: Tensor, norm: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance to normalise with. In training they are the batch's, and are tracked."""
+    running_mean, running_variance = norm.running_mean.numpy(), norm.running_var.numpy()
     if not norm.training:
-        return with_channels(norm.running_mean, width), with_channels(norm.running_var, width)
-    count = current.numel() // width
+        return running_mean, running_variance
+    count = current.numel() // current.shape[-1]
     if count == 1:
         raise ValueError("Batch norm needs more than one value per channel to train. Use a larger batch.")
-    mean, variance = moments(current)
-    norm.num_batches_tracked.add_(1)
-    momentum = 1 / norm.num_batches_tracked.item() if norm.momentum is None else norm.momentum
-    norm.running_mean.lerp_(mean[:channels], momentum)
-    norm.running_var.lerp_(variance[:channels] * (count / (count - 1)), momentum)
+    mean, variance = (moment[: norm.num_features] for moment in moments(current))
+    batches = norm.num_batches_tracked.numpy()
+    batches += 1
+    momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
+    running_mean += momentum * (mean - running_mean)
+    running_variance += momentum * (variance * (count / (count - 1)) - running_variance)
     return mean, variance
 
 
 class _NormFirePool(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        current: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        mean: Tensor,
-        spread: Tensor,
-        batch_statistics: bool,
-        dynamics: Dynamics,
-        pool: Pool | None,
-        channels: int,
+        ctx: Any, current: Tensor, weight: Any, bias: Any, norm: Any, dynamics: Dynamics, pool: Pool | None
     ) -> Tensor:
-        scale = weight * spread
-        shift = bias - mean * scale
-        bits = fire(current, dynamics, (scale, shift))
+        channels = current.shape[-1]
+        current = with_channels(current, ceil_div(channels, LANES) * LANES)
+        numbers = np.zeros((4, current.shape[-1]), np.float32)
+        scale, shift, mean, spread = numbers[:, :channels]
+        if norm is None:
+            scale[:] = 1
+        else:
+            mean[:], variance = _statistics(current, norm)
+            spread[:] = 1 / np.sqrt(variance + norm.eps)
+            scale[:] = weight.detach().numpy() * spread
+            shift[:] = bias.detach().numpy() - mean * scale
+        bits = fire(current, dynamics, numbers)
         maxima = max_pool(bits) if pool == "max" else None
-        ctx.save_for_backward(
-            current, scale, shift, mean.clone(), spread, None if maxima is None else bits, maxima
-        )
-        ctx.settings = batch_statistics, dynamics, pool
+        ctx.save_for_backward(current, None if maxima is None else bits, maxima)
+        ctx.settings = numbers, norm is not None, norm is not None and norm.training, dynamics, pool
         if pool == "count":
             return count_pool(bits, channels)
         return packing.unpack(bits if maxima is None else maxima, channels)
@@ -81,12 +71,18 @@ class _NormFirePool(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        current, scale, shift, mean, spread, bits, maxima = ctx.saved_tensors
-        batch_statistics, dynamics, pool = ctx.settings
-        grad = with_channels(grad, current.shape[-1])
-        grad, sums = fire_backward(grad, current, dynamics, (scale, shift, mean), pool, bits, maxima)
-        grad_bias, grad_weight = sums[0].float(), sums[1].float() * spread
-        share = scale * (-current.shape[-1] / current.numel() if batch_statistics else 0.0)
+        current, bits, maxima = ctx.saved_tensors
+        numbers, normalised, by_batch, dynamics, pool = ctx.settings
+        channels, width = grad.shape[-1], current.shape[-1]
+        grad, sums = fire_backward(with_channels(grad, width), current, dynamics, numbers, pool, bits, maxima)
+        if not normalised:
+            return with_channels(grad, channels), *[None] * 5
+        scale, _, mean, spread = numbers
+        grad_bias, grad_weight = sums[0], sums[1] * spread
+        share = scale * (-width / current.numel() if by_batch else 0.0)
         slope = share * grad_weight * spread
-        blend_(grad, scale, current, slope, share * grad_bias - slope * mean)
-        return grad, grad_weight, grad_bias, *[None] * 6
+        blend_(grad, current, np.array([scale, slope, share * grad_bias - slope * mean], np.float32))
+        parameters = (
+            torch.from_numpy(each[:channels].astype(np.float32)) for each in (grad_weight, grad_bias)
+        )
+        return with_channels(grad, channels), *parameters, None, None, None

@@ -3,6 +3,7 @@
 Nothing but bits is kept of the forward pass: the backward pass recomputes the membranes.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ class Dynamics(NamedTuple):
     sharpness: float = 1.0
 
     @staticmethod
+    @functools.cache
     def of(neuron: LIF, steps: int) -> "Dynamics":
         leak, gain = (0.0, 1.0) if neuron.tau is None else (1.0, 1 / neuron.tau)
         return Dynamics(steps, leak, gain, neuron.threshold, neuron.surrogate.sharpness)  # type: ignore[attr-defined]
@@ -106,23 +108,24 @@ def _fire(task: int, jobs: Any, scratch: Floats) -> None:
 
 
 def _job(
-    current: Tensor, dynamics: Dynamics, numbers: tuple[Tensor, ...], bits: Tensor | None, width: int | None
+    current: Tensor, dynamics: Dynamics, numbers: np.ndarray | None, bits: Tensor | None, width: int | None
 ) -> Job:
-    lines = Lines.of(math.prod(current.shape[1:-1]), current.shape[-1], width)
-    step_size = lines.total * lines.size if len(current) > 1 else 0
-    return Job(lines, dynamics, current, step_size, lines.repeat(*numbers) if numbers else None, bits)
+    frames, floats = current.shape[0], current.numel() // current.shape[0]
+    lines = Lines.of(floats, current.shape[-1], width)
+    repeated = None if numbers is None else lines.repeat(numbers)
+    return Job(lines, dynamics, current, floats if frames > 1 else 0, repeated, bits)
 
 
 def fire(
     current: Tensor,
     dynamics: Dynamics,
-    affine: tuple[Tensor, ...],
+    numbers: np.ndarray | None,
     membrane: Tensor | None = None,
     new_membrane: Tensor | None = None,
 ) -> Tensor:
-    """Packed spikes. `affine` is (scale, shift) or empty. A current of one step is held for all steps."""
+    """Packed spikes. `numbers` start with scale and shift. A current of one step is held for all steps."""
     bits = empty((dynamics.steps, *current.shape[1:-1], current.shape[-1] // LANES), torch.uint8)
-    job = _job(current, dynamics, affine, bits, None)
+    job = _job(current, dynamics, numbers, bits, None)
     _fire(job.lines.tasks, job._replace(membrane=membrane, new_membrane=new_membrane), job.lines.size)
     return bits
 
@@ -203,11 +206,11 @@ def fire_backward(
     grad: Tensor,
     current: Tensor,
     dynamics: Dynamics,
-    numbers: tuple[Tensor, Tensor, Tensor],
+    numbers: np.ndarray,
     pool: Pool | None,
     bits: Tensor | None,
     maxima: Tensor | None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, np.ndarray]:
     """The gradient g of current·scale + shift, and each channel's Σg and Σg·(current − mean).
 
     `numbers` are scale, shift and mean. Only a max pool needs the `bits` before it and the `maxima` after.

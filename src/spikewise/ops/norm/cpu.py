@@ -4,8 +4,10 @@ These and the neuron's kernels see the current as lines of whole positions, with
 numbers repeated to a line's length, so that one flat loop serves 8 channels as well as 1,536.
 """
 
+import functools
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,21 +27,22 @@ class Lines(NamedTuple):
     each: int
 
     @staticmethod
-    def of(positions: int, channels: int, width: int | None = None) -> "Lines":
-        width = width or largest_divisor(positions, LINE_FLOATS // channels)
-        count, size = positions // width, width * channels
-        return Lines(count, size, *split(count, size // LANES))
+    @functools.lru_cache(maxsize=1024)
+    def of(floats: int, channels: int, width: int | None = None) -> "Lines":
+        size = (width or largest_divisor(floats // channels, LINE_FLOATS // channels)) * channels
+        return Lines(floats // size, size, *split(floats // size, size // LANES))
 
-    def repeat(self, *per_channel: Tensor) -> Tensor:
-        return torch.stack(per_channel).repeat(1, self.size // len(per_channel[0]))
+    def repeat(self, per_channel: np.ndarray) -> Tensor:
+        """[rows, C] -> [rows, a line's length]."""
+        return torch.from_numpy(per_channel[:, None].repeat(self.size // per_channel.shape[1], 1))
 
     def new_sums(self) -> Tensor:
-        return torch.empty(self.tasks, 2, self.size, dtype=torch.float32)
+        return torch.from_numpy(np.empty((self.tasks, 2, self.size), np.float32))
 
 
-def per_channel(sums: Tensor, channels: int) -> Tensor:
+def per_channel(sums: Tensor, channels: int) -> np.ndarray:
     """Add up the tasks' partial sums, in a fixed order: float64 [2, C]."""
-    return torch.from_numpy(sums.numpy().reshape(len(sums), 2, -1, channels).sum((0, 2), "float64"))
+    return sums.numpy().sum(0, np.float64).reshape(2, -1, channels).sum(1)
 
 
 @inline
@@ -72,33 +75,31 @@ def _sum_powers(task: int, jobs: Any, scratch: Floats) -> None:
             add_to(sums, size + offset, centred * centred)
 
 
-def moments(current: Tensor) -> tuple[Tensor, Tensor]:
+def moments(current: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's mean and biased variance."""
-    rows = current.flatten(0, -2)
-    lines = Lines.of(*rows.shape)
+    rows = current.detach().numpy().reshape(-1, current.shape[-1])
+    lines = Lines.of(rows.size, rows.shape[1])
     # Summing around a value near the mean keeps the variance from cancelling away.
-    pivot, sums = rows[:: max(1, len(rows) // 61)].mean(0), lines.new_sums()
-    _sum_powers(lines.tasks, Job(lines, rows, lines.repeat(pivot), sums))
+    sample, sums = rows[:: len(rows) // 13 + 1], lines.new_sums()
+    pivot = sample.sum(0) / len(sample)
+    _sum_powers(lines.tasks, Job(lines, current, lines.repeat(pivot[None]), sums))
     first, second = per_channel(sums, rows.shape[1]) / len(rows)
-    return (pivot + first).float(), (second - first * first).clamp_(min=0).float()
+    return pivot + first, np.maximum(second - first * first, 0)
 
 
 @kernel(Job)
 def _blend(task: int, jobs: Any, scratch: Floats) -> None:
     job = jobs[0]
     size = job.lines.size
+    scales, slopes, offsets = job.numbers, at(job.numbers, size), at(job.numbers, 2 * size)
     for line in lines_of(task, job.lines):
-        for offset in range(0, size, LANES):
-            here = line * size + offset
-            rest = fma(
-                load(job.current, here),
-                load(job.numbers, size + offset),
-                load(job.numbers, 2 * size + offset),
-            )
-            store(job.output, here, fma(load(job.output, here), load(job.numbers, offset), rest))
+        current, grad = at(job.current, line * size), at(job.output, line * size)
+        for here in range(0, size, LANES):
+            rest = fma(load(current, here), load(slopes, here), load(offsets, here))
+            store(grad, here, fma(load(grad, here), load(scales, here), rest))
 
 
-def blend_(grad: Tensor, scale: Tensor, current: Tensor, slope: Tensor, offset: Tensor) -> None:
-    """grad = grad·scale + current·slope + offset: the form of the gradient through batch statistics."""
-    lines = Lines.of(*current.flatten(0, -2).shape)
-    _blend(lines.tasks, Job(lines, current, lines.repeat(scale, slope, offset), grad))
+def blend_(grad: Tensor, current: Tensor, numbers: np.ndarray) -> None:
+    """grad = grad·numbers[0] + current·numbers[1] + numbers[2]: a gradient through batch statistics."""
+    lines = Lines.of(current.numel(), current.shape[-1])
+    _blend(lines.tasks, Job(lines, current, lines.repeat(numbers), grad))

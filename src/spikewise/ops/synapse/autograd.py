@@ -31,8 +31,8 @@ class _Transmit(torch.autograd.Function):
         compact = plan.compact(inputs)
         ctx.save_for_backward(compact, weight)
         ctx.plan = plan
-        shift = weight.new_zeros(plan.width) if bias is None else with_channels(bias, plan.width)
-        current = plan.respond(compact, plan.lay_out(weight), torch.ones_like(shift), shift)
+        shift = None if bias is None else with_channels(bias, plan.width)
+        current = plan.respond(compact, plan.lay_out(weight), None, shift)
         return with_channels(current, plan.out_channels)
 
     @staticmethod

@@ -76,16 +76,13 @@ class Plan:
         """PyTorch's weights as the rows, or the tables of their sums, that the method adds up."""
         rows = weight_to_rows(weight, self.elements * self.span, self.panel)
         if self.kind in TABLE_BITS:
-            with torch.autocast("cpu", enabled=False):
-                return _bit_patterns(self.kind) @ rows.view(-1, TABLE_BITS[self.kind], self.panel)
+            return _combine(_bit_patterns(self.kind), rows)
         return rows
 
     def gather_back(self, rows: Tensor) -> Tensor:
         """The transpose of `lay_out`, for gradients."""
         if self.kind in TABLE_BITS:
-            patterns = _bit_patterns(self.kind)
-            with torch.autocast("cpu", enabled=False):
-                rows = patterns.T @ rows.reshape(-1, len(patterns), self.panel)
+            rows = _combine(_bit_patterns(self.kind).T, rows.reshape(-1, self.panel))
         rows = rows.reshape(self.width // self.panel, -1, self.elements * self.span, self.panel)
         return rows_to_weight(rows, (self.out_channels, self.in_channels, *self.synapse.kernel))
 
@@ -101,9 +98,17 @@ class Plan:
         if self.kind in (DENSE, COUNTED_EVENTS):
             values = unpack(inputs, self.in_channels) if packed else inputs.float()
             return with_channels(values, self.elements * self.span)
-        return with_channels(inputs, ceil_div(self.in_channels, LANES)) if packed else pack(inputs)
+        if packed:
+            return with_channels(inputs, ceil_div(self.in_channels, LANES))
+        bits, binary = pack(inputs)
+        if not binary:
+            raise SpikewiseError(
+                'A layer with fed_by="spikes" received values other than 0 and 1. '
+                'Create it with fed_by="counts" or fed_by="values".'
+            )
+        return bits
 
-    def respond(self, inputs: Tensor, weights: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    def respond(self, inputs: Tensor, weights: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
         """The current, sum·scale + shift, [T, B, *space, width], for `compact` inputs."""
         grid, method, space = _geometry(self, inputs.shape[:-1])
         current = empty((len(inputs), *space, self.width))
@@ -151,9 +156,9 @@ class Plan:
     def _spread(self, inputs: Tensor) -> Inputs:
         padded = _pad(inputs, self.synapse.padding)
         if self.kind not in (EVENTS, COUNTED_EVENTS):
-            return Inputs(padded.view(-1).view(torch.uint8))
+            return Inputs(padded if self.kind != DENSE else padded.view(-1).view(torch.uint8))
         counts = padded if self.kind == COUNTED_EVENTS else None
-        bits = padded if counts is None else pack(counts, binary=False)
+        bits = padded if counts is None else pack(counts)[0]
         lists = bits.numel() * LANES // self.span
         lengths, events = empty((lists,), torch.uint8), empty((lists, self.span), torch.uint8)
         tasks, each = split(lists, self.span // LANES)
@@ -175,6 +180,13 @@ def _bit_patterns(kind: int) -> Tensor:
     """[row of a table, input channel]: 1 where the row includes that channel's weights."""
     rows = sums.BYTE_ROWS if kind == BYTE_TABLE else sums.NIBBLE_ROWS // 2
     return (torch.arange(rows)[:, None] >> torch.arange(TABLE_BITS[kind]) & 1).float()
+
+
+def _combine(patterns: Tensor, rows: Tensor) -> Tensor:
+    """Multiply each run of rows by `patterns`. Autocast leaves a product with `out` in float32."""
+    runs = rows.view(-1, patterns.shape[1], rows.shape[-1])
+    shape = (runs.shape[0], patterns.shape[0], runs.shape[2])
+    return torch.bmm(patterns.expand(shape[0], -1, -1), runs, out=empty(shape))
 
 
 def _pad(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:

@@ -3,6 +3,7 @@
 A strided copy does the same, but several times slower: its strides all fall into the same cache sets.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -56,13 +57,14 @@ def _transpose(task: int, jobs: Any, scratch: Floats) -> None:
 
 def _run(weight: Tensor, rows: Tensor, to_rows: bool) -> None:
     panels, taps, padded_in, panel = rows.shape
-    job = Job(weight, rows, len(weight), weight.shape[1], taps, padded_in, panel, to_rows)
+    job = Job(weight, rows, weight.shape[0], weight.shape[1], taps, padded_in, panel, to_rows)
     _transpose(panels, job, BLOCK * panel)
 
 
 def weight_to_rows(weight: Tensor, padded_in: int, panel: int) -> Tensor:
-    rows = empty((ceil_div(len(weight), panel), weight[0, 0].numel(), padded_in, panel))
-    rows[:, :, weight.shape[1] :] = 0
+    rows = empty((ceil_div(weight.shape[0], panel), math.prod(weight.shape[2:]), padded_in, panel))
+    if padded_in > weight.shape[1]:
+        rows[:, :, weight.shape[1] :] = 0
     _run(weight.float().contiguous(), rows, to_rows=True)
     return rows
 

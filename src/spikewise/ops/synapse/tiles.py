@@ -17,11 +17,10 @@ from spikewise.ops.jit.pointers import (
     inline,
     load_word,
     nothing,
-    signed,
     store_word,
     subroutine,
 )
-from spikewise.ops.jit.vectors import LANES, add_to, clear, fma, load, store
+from spikewise.ops.jit.vectors import LANES, add_to, clear, fma, load, store, zeros
 from spikewise.ops.neuron.cpu import Dynamics, advance
 from spikewise.ops.synapse.sums import TOGETHER, Inputs, Method, gather, scatter
 
@@ -98,7 +97,10 @@ def _open_tile(grid: Grid, method: Method, elements: Bytes, index: int, scratch:
     """
     first, room = index * grid.tile, grid.frames * grid.tile + 2 * TOGETHER
     count = min(grid.tile, grid.positions - first)
-    spare, starts = at(scratch, room * method.panel), cast(at(scratch, room * (method.panel + 2 * LANES)), np.int64)
+    spare, starts = (
+        at(scratch, room * method.panel),
+        cast(at(scratch, room * (method.panel + 2 * LANES)), np.int64),
+    )
     slots, marks = at(starts, room), cast(spare, np.uint8)
     hop, window = grid.x_stride * grid.element_size, (1 << grid.window * grid.element_size) - 1
     distinct = row = 0
@@ -149,12 +151,18 @@ class Job(NamedTuple):
 
 
 @inline
+def _affine(job: Job, channel: int) -> tuple[Any, Any]:
+    scale = load(job.scale, channel) if given(job.scale) else zeros(LANES) + 1.0
+    return scale, load(job.shift, channel) if given(job.shift) else zeros(LANES)
+
+
+@inline
 def _write_current(job: Job, tile: Tile, channel: int) -> None:
     grid, panel = job.grid, job.method.panel
     for frame in range(grid.frames):
         current = at(job.current, (frame * grid.positions + tile.first) * grid.channels + channel)
         for lane in range(0, panel, LANES):
-            scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
+            scale, shift = _affine(job, channel + lane)
             for position in range(tile.size):
                 total = load(tile.sums, tile.slots[frame * tile.size + position] * panel + lane)
                 store(current, position * grid.channels + lane, fma(total, scale, shift))
@@ -179,7 +187,7 @@ def _write_spikes(job: Job, tile: Tile, channel: int) -> None:
     steady = grid.frames == 1 and not (given(job.membrane) or given(job.new_membrane))
     distinct_bits = cast(tile.starts, np.uint8)  # The starts have served their purpose.
     for lane in range(0, panel, LANES):
-        scale, shift = load(job.scale, channel + lane), load(job.shift, channel + lane)
+        scale, shift = _affine(job, channel + lane)
         for slot in range(tile.distinct):
             store(currents, slot * LANES, fma(load(tile.sums, slot * panel + lane), scale, shift))
         first = tile.first * grid.channels + channel + lane
@@ -191,7 +199,9 @@ def _write_spikes(job: Job, tile: Tile, channel: int) -> None:
         for step in range(job.dynamics.steps):
             bits = at(job.bits, step * grid.positions * groups + first // LANES)
             if steady:
-                _fire_step(job.dynamics, currents, nothing(tile.slots), tile.distinct, membranes, distinct_bits, 1)
+                _fire_step(
+                    job.dynamics, currents, nothing(tile.slots), tile.distinct, membranes, distinct_bits, 1
+                )
                 for position in range(tile.size):
                     bits[position * groups] = distinct_bits[tile.slots[position]]
             else:

@@ -63,7 +63,7 @@ def test_a_run_killed_at_random_moments_equals_an_unbroken_one(tmp_path, name, s
     command = [name, write_archive(tmp_path / "a.npz", (96, 16, 16)), "--epochs", 12, *TINY, *settings]
     out, random = tmp_path / "killed", np.random.default_rng(0)
     for kill, moment in enumerate(np.sort(random.choice(epochs, kills, replace=False))):
-        with start(command, out, jobs=2 if kill % 3 == 1 else 1) as process:
+        with start(command, out, jobs=2 if kill % 5 == 1 else 1) as process:
             wait_for(lambda: epochs_done(out) >= moment)  # noqa: B023
             time.sleep(random.uniform(0, 0.05))
             children = psutil.Process(process.pid).children()

@@ -37,7 +37,9 @@ def test_a_baseline_s_verdict_follows_the_paired_interval(lead, verdict):
 @pytest.mark.parametrize(("sd", "doubt"), [(None, "One seed"), (0.03, "not settled"), (0.01, "more than")])
 def test_a_sweep_s_lead_is_weighed_against_the_seeds(sd, doubt):
     variants = [
-        Variant(values={"alpha": alpha}, metrics={"accuracy": Spread(mean=mean, sd=sd)}, attention=[])
+        Variant(
+            values={"alpha": alpha}, metrics={"balanced_accuracy": Spread(mean=mean, sd=sd)}, attention=[]
+        )
         for alpha, mean in (("0", 0.75), ("0.3", 0.8), ("1", 0.5))
     ]
     sweep = SweepSummary(keys=["alpha"], seeds=2, noun="images", scored=9, notes=[], variants=variants)

@@ -34,7 +34,7 @@ def report_run(folder: Path) -> None:
 
 
 def report_sweep(folder: Path) -> None:
-    summary, keys = write_sweep_report(folder), ("accuracy", "auc", "mean_steps")
+    summary, keys = write_sweep_report(folder), ("auc", "balanced_accuracy", "accuracy", "mean_steps")
     rows = [[v.name, *(wording.spread(v.metrics[key], key) for key in keys)] for v in summary.variants]
     _print_table([[", ".join(summary.keys), *(wording.METRICS[key] for key in keys)], *rows])
     _conclude([wording.sweep_headline(summary), *wording.sweep_answer(summary)], folder)

@@ -141,13 +141,13 @@ def validation_accuracy(curves: list[Curve], colour: str) -> str:
 
 
 def sweep_accuracy(summary: SweepSummary) -> str:
-    accuracies = [variant.metrics["accuracy"] for variant in summary.variants]
+    accuracies = [variant.score for variant in summary.variants]
     with _drawing() as drawing:
         (axes,) = drawing.axes
         means, deviations = [a.mean or 0 for a in accuracies], [a.sd or 0 for a in accuracies]
         axes.errorbar(range(len(means)), means, deviations, fmt="o", color=COLOURS[0], capsize=3)
         _name_variants(axes, summary)
-        axes.set(ylabel="Validation accuracy")
+        axes.set(ylabel="Balanced accuracy")
         _percentages(axes)
     return drawing.svg
 

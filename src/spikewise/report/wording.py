@@ -68,15 +68,13 @@ def answer(summary: Summary) -> list[str]:
 
 
 def sweep_headline(summary: SweepSummary) -> str:
-    best = max(summary.variants, key=lambda variant: variant.metrics["accuracy"].mean or 0)
+    best = max(summary.variants, key=lambda variant: variant.score.mean or 0)
     setting = ", ".join(f"{key} = {value}" for key, value in best.values.items())
-    return (
-        f"{setting} had the highest validation accuracy, {number(best.metrics['accuracy'].mean, 'accuracy')}."
-    )
+    return f"{setting} had the highest balanced accuracy, {number(best.score.mean, 'accuracy')}."
 
 
 def sweep_answer(summary: SweepSummary) -> list[str]:
-    accuracies = (variant.metrics["accuracy"] for variant in summary.variants)
+    accuracies = (variant.score for variant in summary.variants)
     first, second = sorted(accuracies, key=lambda accuracy: -(accuracy.mean or 0))[:2]
     lead = (first.mean or 0) - (second.mean or 0)
     if first.sd is None or second.sd is None:
@@ -84,7 +82,7 @@ def sweep_answer(summary: SweepSummary) -> list[str]:
     elif lead <= first.sd + second.sd:
         doubt = "That is within the spread between seeds, so their order is not settled."
     else:
-        doubt = "That is more than their two standard deviations over seeds together."
+        doubt = "That is more than the sum of their standard deviations over seeds."
     return [
         f"It leads the next variant by {100 * lead:.1f} points. {doubt}",
         f"Every run was scored on the same {summary.scored:,} validation {summary.noun}, which it neither "

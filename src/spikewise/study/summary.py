@@ -100,6 +100,11 @@ class Variant(BaseModel):
     attention: list[dict[str, float]]
 
     @property
+    def score(self) -> Spread:
+        """What variants are ranked by. Plain accuracy would reward calling everyone the larger class."""
+        return self.metrics["balanced_accuracy"]
+
+    @property
     def name(self) -> str:
         return ", ".join(self.values.values())
 

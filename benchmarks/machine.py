@@ -5,8 +5,9 @@ import platform
 
 import torch
 
-from benchmarks.timing import print_header, print_row, race, spread
+from benchmarks.timing import Work, print_header, print_row, race, spread
 
+PRODUCT, COPY = "float32 matrix product", "copy, bytes read and written"
 _MATRIX_SIDE = 1536
 # Well past any cache.
 _COPY_BYTES = 2**28
@@ -20,18 +21,23 @@ def describe() -> str:
     )
 
 
-def print_ceilings(rounds: int = 3) -> None:
+def ceilings() -> dict[str, tuple[Work, int, str]]:
+    """For each ceiling: work that reaches it, the amount of that work, and the unit of its rate."""
     left, right, product = torch.rand(3, _MATRIX_SIDE, _MATRIX_SIDE)
     source, target = torch.ones(2, _COPY_BYTES // 4)
-    jobs = {
-        "float32 matrix product": (
+    return {
+        PRODUCT: (
             lambda: torch.mm(left, right, out=product),
             2 * _MATRIX_SIDE**3,
             " GFLOP/s",
         ),
-        "copy, bytes read and written": (lambda: target.copy_(source), 2 * _COPY_BYTES, " GB/s"),
+        COPY: (lambda: target.copy_(source), 2 * _COPY_BYTES, " GB/s"),
         "copy into fresh memory": (source.clone, 2 * _COPY_BYTES, " GB/s"),
     }
+
+
+def print_ceilings(rounds: int = 3) -> None:
+    jobs = ceilings()
     for work, _, _ in jobs.values():
         work()
     times = race({name: work for name, (work, _, _) in jobs.items()}, rounds)

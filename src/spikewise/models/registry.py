@@ -1,6 +1,5 @@
 """The models by name."""
 
-import difflib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
@@ -8,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from spikewise.errors import SpikewiseError
+from spikewise.errors import SpikewiseError, did_you_mean
 from spikewise.models.ann import SfcnSettings, build_sfcn
 from spikewise.models.membrane import SwinSettings, build_spike_driven, build_swin
 from spikewise.models.resnet import ResNetSettings, SewSettings, build_resnet, build_sew_resnet
@@ -107,5 +106,5 @@ def create_model(name: str, **settings: Any) -> nn.Module:
 
 def _require_known(word: str, known: Iterable[str], complaint: str) -> None:
     if word not in known:
-        nearest = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(word, known, 1))
+        nearest = did_you_mean(word, known)
         raise SpikewiseError(f"{complaint} {word!r}.{nearest} Choose from: {', '.join(known)}.")

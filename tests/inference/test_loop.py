@@ -88,3 +88,9 @@ def test_nan_is_refused_because_it_would_never_fire(case):
     images[3, 0, 1, 1, 1] = torch.nan
     with pytest.raises(sw.SpikewiseError, match="NaN"):
         sw.infer(case[0], images)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.float64])
+def test_a_frozen_model_reads_images_of_any_type_as_numbers(case, dtype):
+    frozen, images = sw.freeze(case[0]), torch.randint(0, 4, case[1].shape)
+    assert torch.equal(frozen(images.to(dtype)), frozen(images.float()))

@@ -37,5 +37,5 @@ def _swap(layer: nn.Module) -> nn.Module:
     if type(layer) is Chain:
         for writer, reader in pairwise(layer):
             if isinstance(writer, Frozen) and isinstance(reader, Frozen):
-                writer.writes_bits = writer.can_write_bits and reader.reads_bits
+                writer.writes_bits = reader.reads_bits = writer.can_write_bits and reader.can_read_bits
     return layer

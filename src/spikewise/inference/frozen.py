@@ -18,9 +18,8 @@ from spikewise.ops.synapse.cpu import Plan, checked_membrane
 
 
 class Frozen(nn.Module):
-    reads_bits = False
-    can_write_bits = False
-    writes_bits = False
+    can_read_bits = can_write_bits = False
+    reads_bits = writes_bits = False
 
     def emit(self, bits: Tensor, channels: int) -> Tensor:
         return bits if self.writes_bits else packing.unpack(bits, channels)
@@ -29,7 +28,7 @@ class Frozen(nn.Module):
 class FrozenLeaf(Frozen):
     """A leaf with its norm folded into a scale and a shift, and its weights laid out for one kernel."""
 
-    reads_bits = True
+    can_read_bits = True
 
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
@@ -44,7 +43,7 @@ class FrozenLeaf(Frozen):
 
     def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
         plan = self.plan
-        operands = plan.compact(inputs), self.weights, self.scale, self.shift
+        operands = plan.compact(inputs if self.reads_bits else inputs.float()), self.weights, self.scale, self.shift
         if self.neuron is None:
             current = with_channels(plan.respond(*operands), plan.out_channels)
             current = current.expand(steps or -1, *current.shape[1:])
@@ -96,7 +95,7 @@ class FrozenFire(Frozen):
 
 
 class FrozenAttention(Frozen):
-    reads_bits = can_write_bits = True
+    can_read_bits = can_write_bits = True
 
     def __init__(self, attention: XnorAttention) -> None:
         super().__init__()
@@ -113,7 +112,7 @@ class FrozenAttention(Frozen):
         return self.scorings[tokens]
 
     def forward(self, qkv: Tensor, state: State | None = None) -> Tensor:
-        if qkv.dtype == torch.uint8:
+        if self.reads_bits:
             current = attend(qkv, self._scoring(math.prod(qkv.shape[2:-1])))
         else:
             current = self.attention.current(qkv)

@@ -86,7 +86,7 @@ def test_a_pickle_is_refused_and_not_run(file, dump):
 
 def test_a_newer_file_asks_for_an_upgrade(file):
     rewrite(file, lambda metadata, header, tensors: metadata.update(version=str(FORMAT.version + 1)))
-    with pytest.raises(SpikewiseError, match="upgrade spikewise"):
+    with pytest.raises(SpikewiseError, match="Install the version of spikewise that wrote it"):
         load_model(file)
 
 

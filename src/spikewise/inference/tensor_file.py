@@ -65,7 +65,7 @@ class FileFormat:
         if metadata.get("version") != str(self.version):
             raise SpikewiseError(
                 f"{path} has format version {metadata.get('version')}, but this spikewise reads version "
-                f"{self.version}. Upgrade with `pip install --upgrade spikewise`."
+                f"{self.version}. Install the version of spikewise that wrote it, or a later one."
             )
 
 

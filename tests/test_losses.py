@@ -1,6 +1,8 @@
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.distributions import Dirichlet, kl_divergence
+from torch.overrides import TorchFunctionMode
 
 from spikewise import losses
 from spikewise.errors import SpikewiseError
@@ -90,3 +92,15 @@ def test_misuse_is_named():
         losses.fisher_evidential_loss(a, torch.tensor([0.0, 1.0, 1.0]))
     with pytest.raises(SpikewiseError, match="reduction is 'average'"):
         losses.fisher_evidential_loss(a, torch.tensor([0, 1, 1]), reduction="average")
+
+
+def test_apple_s_gpu_is_never_asked_for_float64():
+    class WithoutFloat64(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            assert not (isinstance(result, torch.Tensor) and result.is_mps and result.dtype == torch.float64)
+            return result
+
+    with FakeTensorMode(), WithoutFloat64():
+        loss = losses.fisher_evidential_loss(torch.ones(2, 3, device="mps"), torch.ones(2, 3, device="mps"))
+    assert (loss.device.type, loss.dtype) == ("mps", torch.float32)

@@ -35,8 +35,10 @@ def fisher_evidential_loss(
     if reduction not in ("mean", "sum", "none"):
         raise SpikewiseError(f"reduction is {reduction!r}. Choose 'mean', 'sum' or 'none'.")
     # With much evidence the determinant and the divergence are small differences of huge terms.
-    a = concentration.double()
-    y = _class_probabilities(target, classes=a.shape[-1]).to(a.dtype)
+    # Apple's GPUs have no float64, so there these few numbers go through the CPU.
+    device = concentration.device
+    a = (concentration.cpu() if device.type == "mps" else concentration).double()
+    y = _class_probabilities(target.to(a.device), classes=a.shape[-1]).to(a.dtype)
     total = a.sum(-1, keepdim=True)
     p = a / total
     information = torch.polygamma(1, a)
@@ -47,7 +49,7 @@ def fisher_evidential_loss(
     kl = _divergence_from_uniform(y + (1 - y) * a)
 
     losses = mse - fisher_weight * logdet + kl_weight * kl
-    losses = losses.to(torch.promote_types(concentration.dtype, torch.float32))
+    losses = losses.to(torch.promote_types(concentration.dtype, torch.float32)).to(device)
     if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" else losses.sum()

@@ -21,6 +21,11 @@ def split_name(text: str) -> str | None:
     return _SPLITS.get(text.casefold())
 
 
+def readable(text: str) -> str:
+    """Text that can be saved as UTF-8, even if it holds a file's name that is in another encoding."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def entries(folder: Path) -> list[Path]:
     """A folder's contents in natural order, without what systems and tools leave there."""
     names = (entry.name for entry in os.scandir(folder))

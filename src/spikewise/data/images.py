@@ -19,6 +19,8 @@ def is_image(path: Path) -> bool:
 
 def read_image(path: Path) -> np.ndarray:
     """Upright pixels `[C, H, W]` of 8 or 16 bits, with one channel unless the picture has colour."""
+    if not path.is_file():  # opening a pipe would wait for ever
+        raise SpikewiseError(f"{path} does not exist or is not a file. Check the path.")
     try:
         # Given a name instead of a stream, Pillow maps the file and scrambles rotated TIFFs.
         with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as image:

@@ -9,7 +9,7 @@ import numpy as np
 from spikewise.data import bids
 from spikewise.data.archives import Archive, open_archive
 from spikewise.data.findings import Findings
-from spikewise.data.folders import absence, missing_files, walk
+from spikewise.data.folders import absence, missing_files, readable, walk
 from spikewise.data.images import is_image
 from spikewise.data.listing import file_kind
 from spikewise.data.prepare import PreparedScan, prepare_scans
@@ -40,6 +40,11 @@ def load_inputs(
 ) -> Iterator[Input]:
     """Yield each sample of `inputs` in order. One that cannot be used costs no other."""
     entries = [entry for path in inputs for entry in _expand(path, preprocessing)]
+    for item in _load(entries, preprocessing, jobs):
+        yield item._replace(name=readable(item.name), message=readable(item.message))
+
+
+def _load(entries: list[_Entry], preprocessing: Preprocessing, jobs: int | None) -> Iterator[Input]:
     scans = [tuple(map(Path, source)) for _, source in entries if isinstance(source, tuple)]
     prepared = iter(prepare_scans(scans, preprocessing.scans, jobs) if preprocessing.kind == "scans" else ())
     for name, source in entries:

@@ -26,6 +26,7 @@ MAX_VOXELS = 200_000_000
 MAX_BYTES = 800_000_000
 MAX_REPAIRED = 0.01
 MIN_SLICES = 8
+MAX_MAGNITUDE = 1e18  # its square, and sums over all voxels, still fit in float32
 _MAX_GZIP_RATIO = 1032
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 _DAMAGED = (
@@ -130,7 +131,9 @@ def _load(file: Path, path: Path) -> Scan:
             f"{path} is empty, cut short, or not what its name says ({cause}). Copy or export it again."
         ) from error
     order = nib.io_orientation(affine)
-    voxels, notes = _checked_values(np.asfortranarray(nib.apply_orientation(voxels, order), np.float32), path)
+    with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is judged as such
+        voxels = np.asfortranarray(nib.apply_orientation(voxels, order), np.float32)
+    voxels, notes = _checked_values(voxels, path)
     volume = Volume(voxels, affine @ nib.orientations.inv_ornt_aff(order, shape))
     return Scan(path, volume, shape, affine, notes)
 
@@ -226,8 +229,16 @@ def _checked_values(voxels: np.ndarray, path: Path) -> tuple[np.ndarray, tuple[s
         _fill_from_neighbours(voxels, broken)
         notes = (f"{count:,} NaN or infinite voxels were replaced by the mean of their neighbours",)
         low, high = voxels.min(), voxels.max()
+    if max(high, -low) > MAX_MAGNITUDE:
+        raise SpikewiseError(
+            f"{path} holds values from {low:g} to {high:g}, which are no intensities. "
+            "If the extremes mark missing voxels, set them to zero; otherwise export it again."
+        )
     if low == high:
-        raise SpikewiseError(f"{path} is blank: every voxel is {low:g}. Export it again, or leave it out.")
+        raise SpikewiseError(
+            f"{path} is blank: every voxel is {low:g}. Export it again, or leave it out. "
+            "Even an empty lesion mask is refused, because a failed export looks the same."
+        )
     return voxels, notes
 
 

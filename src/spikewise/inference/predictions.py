@@ -1,6 +1,7 @@
 """The table of predictions that `predict` and a study write."""
 
 import csv
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -39,10 +40,15 @@ def prediction_table(
 
 
 def check_destination(target: Path, inputs: Iterable[Path]) -> None:
-    """Refuse to write predictions over anything but earlier predictions."""
-    if not (target.exists() or target.is_symlink()):
-        return
-    if target.is_dir():
+    """Refuse, before any work, what cannot be written and anything that is not earlier predictions."""
+    if target.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json"):
+        cause = "is not named as the CSV file that it would be"
+    elif not (target.exists() or target.is_symlink()):
+        folder = next(parent for parent in target.absolute().parents if parent.exists())
+        if folder.is_dir() and os.access(folder, os.W_OK):
+            return
+        cause = f"cannot be written, because {folder} is no writable folder"
+    elif target.is_dir():
         cause = "is a folder"
     elif target.exists() and any(path.exists() and path.samefile(target) for path in inputs):
         cause = "is one of the inputs"
@@ -50,14 +56,17 @@ def check_destination(target: Path, inputs: Iterable[Path]) -> None:
         cause = "exists and is not an earlier output of `spikewise predict`"
     else:
         return
-    raise SpikewiseError(f"{target} {cause}. Give --out the name of a new file, or - for standard output.")
+    raise SpikewiseError(
+        f"{target} {cause}. Give --out the name of a new .csv file, or - for standard output."
+    )
 
 
 def _holds_predictions(path: Path) -> bool:
     """Whether the columns are exactly ours: a table to which the user has added one is theirs."""
     with path.open(encoding="utf-8", errors="replace") as file:
         line = file.readline(_MAX_HEADER_CHARACTERS)
-    if not line.startswith("path,"):
+    try:
+        header = next(csv.reader([line]))
+    except csv.Error:
         return False
-    header = next(csv.reader([line]))
     return header == column_names(name.removeprefix("p_") for name in header[4:-2])

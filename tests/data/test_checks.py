@@ -41,7 +41,7 @@ def test_summary_of_a_sound_cohort(check):
 def test_problems_of_the_table_the_scans_and_the_design_come_in_one_pass(tmp_path, check):
     nib.save(nib.load(tmp_path / "0.nii"), touch(tmp_path, "empty.nii") / "copy.nii.gz")
     result = check(*GOOD, "d,gone.nii,1,CN", "e,empty.nii,1,CN", "f,copy.nii.gz,1,MCI", label="dx", folds=2)
-    causes = ["gone.nii does not exist", "Class MCI has 1 subjects", "empty.nii is empty"]
+    causes = ["gone.nii does not exist", "empty.nii is empty", "Class MCI has too few subjects (1)"]
     assert [cause in problem for cause, problem in zip(causes, result.problems, strict=True)] == [True] * 3
     assert "0.nii = copy.nii.gz (with different labels)" in result.notes[-1]
 
@@ -55,9 +55,23 @@ def test_scans_are_checked_without_usable_labels(tmp_path, check, label, problem
 
 
 def test_a_subject_in_two_folds_is_a_problem(check):
-    assert (
-        check(*GOOD[:2], "a,1.nii,71,AD", label="dx", fold_column="age").problems[0].startswith("Subject a")
+    result = check(
+        "subject,path,site,dx", "a,0.nii,A,x", "a,1.nii,B,y", "b,2.nii,B,x", "c,3.nii,A,y", fold_column="site"
     )
+    assert len(result.problems) == 1 and "in different folds: 0.nii, 1.nii." in result.problems[0]
+
+
+def test_copies_do_not_fill_the_folds(check):
+    result = check("subject,path,dx", "a,0.nii,x", "b,0.nii,x", "c,1.nii,y", "d,2.nii,y", folds=2)
+    assert len(result.problems) == 1 and "Class x has too few subjects (1)" in result.problems[0]
+
+
+def test_a_split_is_checked_for_train_unless_folds_are_asked_for(check):
+    lines = ["subject,path,dx,split", "a,0.nii,x,train", "b,1.nii,y,train", "b,2.nii,y,val", "c,3.nii,x,test"]
+    (problem,) = check(*lines).problems
+    assert "Class y has no sample in the training part" in problem
+    (problem,) = check(*lines, folds=2).problems
+    assert "Class y has too few subjects (1) for 2 folds" in problem
 
 
 def test_poor_fits_and_mixed_skull_stripping_are_reported(check, monkeypatch):

@@ -53,6 +53,12 @@ def test_files_of_one_subject_are_grouped(tmp_path, files, count):
     assert len(set(read_cohort(tmp_path, subject="path").subjects)) == len(files)
 
 
+@pytest.mark.parametrize("files", [["a/x.nii", "b/y.nii"], ["a/p07.nii", "a/p07_visit2.nii", "b/sub-1.nii"]])
+def test_the_subjects_of_scans_are_not_guessed(tmp_path, files):
+    assert read_cohort(touch(tmp_path, *files)).subjects is None
+    assert len(set(read_cohort(tmp_path, subject="path").subjects)) == len(files)
+
+
 def test_too_many_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(class_folders, "MAX_ROWS", 2)
     with pytest.raises(SpikewiseError, match="limit of 2"):

@@ -107,7 +107,7 @@ def test_one_error_lists_every_problem(tmp_path, table):
     ("lines", "options", "message"),
     [
         (["path,sex,site", "a.nii,F,x"], {}, "Say with --label.*sex, site"),
-        (["path,sex", "a.nii,F"], {"label": "sexx"}, "Did you mean 'sex'"),
+        (["path,sex", "a.nii,F"], {"label": "sexx"}, "Did you mean sex"),
         (["subject,label", "a,x"], {}, "no `path` column.*--scans"),
         (["path,label", "a.nii,", "b.nii,"], {}, "no labelled scan"),
         (["path,age", "a.nii,1.5", "b.nii,2.5", "c.nii,3.5", "d.nii,4.5"], {"label": "age"}, "continuous"),

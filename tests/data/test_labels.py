@@ -1,6 +1,7 @@
 import pytest
 
 from spikewise.data import labels
+from spikewise.data.labels import match_classes
 from spikewise.errors import SpikewiseError
 
 
@@ -52,6 +53,17 @@ def test_measurements_and_identifiers_are_no_classes(values, is_class):
         assert not is_class and "continuous" in str(error)
     else:
         assert is_class
+
+
+def test_labels_are_matched_to_a_model_s_classes_as_to_each_other():
+    assert match_classes(["1.0", "", "Early  ad", "0"], ("0", "1", "early AD"), "t") == [
+        "1",
+        "",
+        "early AD",
+        "0",
+    ]
+    with pytest.raises(SpikewiseError, match="t holds 2, 10, but the model knows only 0, 1"):
+        match_classes(["10", "1", "2"], ("0", "1"), "t")
 
 
 def test_too_many_classes_are_refused():

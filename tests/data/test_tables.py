@@ -135,7 +135,7 @@ def test_columns_are_found_in_any_spelling():
     assert find_column(table, ["SEX"]) == "SEX"
     with pytest.raises(SpikewiseError, match="could each be"):
         find_column(table, ["Sex"])
-    with pytest.raises(SpikewiseError, match="Did you mean 'Age Group'"):
+    with pytest.raises(SpikewiseError, match="Did you mean Age Group"):
         require_column(table, "Age Grop", "t.csv")
 
 

@@ -154,7 +154,8 @@ def test_on_scans_the_linear_model_runs_beside_the_default(tmp_path):
             tmp_path / "data" / ["control", "sick"][row % 2] / f"{row}.nii", row, 0.5 * (row % 2)
         )
     settings = ["--space", "standard", "--voxel-size", 16, "--folds", 2, "--epochs", 1, *TINY]
-    run("study", tmp_path / "data", *settings, "--out", tmp_path / "out")
+    run("study", tmp_path / "data", *settings, "--subject", "path", "--out", tmp_path / "out")
+    assert not (tmp_path / "out/fits").exists()  # a scan in standard space may have a face
     models = read_metrics(tmp_path / "out")["models"]
     assert list(models) == ["vt-snn-xnor", "linear"]
     assert models["linear"]["auc"]["value"] == 1

@@ -17,7 +17,7 @@ def evaluate(model, table, out, *more, **expected):
 
 
 def test_it_gives_the_answers_of_predict_whatever_the_labels_letter_case(model, tmp_path):
-    table = write_cohort(tmp_path / "data", ("Control", "SICK") * 12, seed=1)
+    table = write_cohort(tmp_path / "data", ("Con trol", "SICK") * 12, seed=1)
     assert "The positive class is sick" in evaluate(model, table, tmp_path / "out")
     ours, theirs = read_predictions(tmp_path / "out"), sw.load(model).predict([table])
     assert list(ours.p_sick) == pytest.approx(list(theirs.p_sick), abs=1e-6)
@@ -44,6 +44,19 @@ def test_the_training_cohort_unknown_classes_and_the_study_s_folder_are_refused(
 ):
     assert "trained on every subject" in evaluate(model, finished_study[0][1], tmp_path / "out", fails=True)
     table = write_cohort(tmp_path / "data", ("control", "MCI") * 3, seed=1)
-    assert "the class MCI, but the model knows only" in evaluate(model, table, tmp_path / "out", fails=True)
+    assert "holds MCI, but the model knows only" in evaluate(model, table, tmp_path / "out", fails=True)
     table = write_cohort(tmp_path / "data", seed=1)
     assert "a run of `spikewise study`" in evaluate(model, table, finished_study[1], fails=True)
+
+
+@pytest.mark.parametrize(
+    ("label", "defined", "undefined"),
+    [("sick", "sensitivity", "specificity"), ("control", "specificity", "sensitivity")],
+)
+def test_a_cohort_of_one_class_gets_the_metrics_that_it_defines(model, tmp_path, label, defined, undefined):
+    table = write_cohort(tmp_path / "data", seed=1, dx=[label] * 24)
+    assert f"All are {label}" in evaluate(model, table, tmp_path / "out")
+    metrics = read_metrics(tmp_path / "out")["models"]["vt-snn-xnor"]
+    right = (read_predictions(tmp_path / "out").prediction == label).mean()
+    assert metrics[defined]["value"] == pytest.approx(right)
+    assert [metrics[key]["value"] for key in (undefined, "auc", "balanced_accuracy")] == [None] * 3

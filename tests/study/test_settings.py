@@ -35,6 +35,8 @@ def test_the_manual_names_every_setting_of_the_design():
         ({"models": "sfcn", "alpha": 1}, "No model of this run has the setting alpha"),
         ({"num_classes": 3}, "The data decide num_classes"),
         ({"epochs": 0}, "epochs cannot be 0"),
+        ({"alpha": "high"}, "alpha is 'high'"),
+        ({"models": "sfcn,vt-snn", "steps": 0}, "steps is 0"),
         ({"folds": 1}, "folds cannot be 1"),
         ({"space": "mni"}, "space cannot be 'mni'"),
     ],
@@ -42,6 +44,13 @@ def test_the_manual_names_every_setting_of_the_design():
 def test_a_bad_setting_is_refused_before_any_data_are_read(values, message):
     with pytest.raises(SpikewiseError, match=message):
         Settings(Config(values))
+
+
+def test_a_value_that_suits_only_images_waits_for_the_data():
+    settings = Settings(Config({"models": "spikformer", "width": 36}))
+    assert settings.plan("spikformer", (3, 32, 32), 100, 2).settings["heads"] == 12
+    with pytest.raises(SpikewiseError, match="multiple of heads"):
+        plans(settings)
 
 
 def test_a_model_setting_goes_to_the_models_that_have_it_and_leaves_baselines_their_attention():

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spikewise.study.splits import assign_folds, groups_per_class, hold_out, link_groups
+from spikewise.data.groups import groups_per_class, link_groups
+from spikewise.study.splits import assign_folds, hold_out
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 seeds = st.integers(0, 2**16)

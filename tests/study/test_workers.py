@@ -103,6 +103,24 @@ def test_two_jobs_in_an_ascii_locale_under_slurm_give_the_same_files(tmp_path):
     assert "病気" in read_report(tmp_path / "unkind")
 
 
+@pytest.mark.slow
+def test_workers_need_no_shared_memory(tmp_path):
+    """Containers offer 64 MB of it, and joblib would put any array over 1 MB there."""
+
+    class Probe:
+        is_done = False
+
+        def __init__(self, file):
+            self.file, self.labels = file, np.zeros(2**20)
+
+        def run(self, device):
+            self.file.write_text(f"{type(self.labels).__name__} {os.getpid() != parent}")
+
+    parent, files = os.getpid(), [tmp_path / name for name in "ab"]
+    workers.Workers("cpu").run([Probe(file) for file in files], 2)
+    assert [file.read_text() for file in files] == ["ndarray True"] * 2
+
+
 def test_a_disk_that_fills_again_and_again_loses_nothing(tmp_path, monkeypatch):
     command = ["study", write_archive(tmp_path / "a.npz"), "--folds", 2, "--epochs", 2, *TINY]
     run(*command, "--out", tmp_path / "unbroken")

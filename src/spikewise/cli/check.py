@@ -16,8 +16,9 @@ def check(
     positive: options.Positive = None,
     fold_column: options.FoldColumn = None,
     folds: Annotated[
-        int, typer.Option("--folds", metavar="N", min=2, help="The folds that each class must fill.")
-    ] = 5,
+        int | None,
+        typer.Option(metavar="N", min=2, help="The folds to fill. Default: the data's own split, or else 5."),
+    ] = None,
     space: options.Space = None,
     voxel_size: options.VoxelSize = None,
     jobs: options.Jobs = None,

@@ -12,7 +12,7 @@ _WIDTH = 100
 _OUTPUTS = (
     REPORT_FILE,
     *("metrics.json", "validation.json", "predictions.csv", "models.csv", "exits.csv", "model.safetensors"),
-    *("sweep.csv", "runs.csv", "sweep.svg", "attention.csv", "attention.svg", "config.toml"),
+    *("sweep.csv", "runs.csv", "sweep.svg", "attention.csv", "attention.svg", "fits.csv", "config.toml"),
 )
 
 

@@ -4,15 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from spikewise.data.cohort import Cohort, survey_cohort
 from spikewise.data.findings import Findings
-from spikewise.data.prepare import ScanSettings
-from spikewise.data.samples import Samples, survey_samples
+from spikewise.data.groups import cohort_groups, differing, split_problems, subject_request
+from spikewise.data.prepare import PreparedScan, ScanSettings
+from spikewise.data.samples import Preprocessing, Samples, survey_samples
 from spikewise.data.tables import is_missing
 
+DEFAULT_FOLDS = 5
 _SHOWN = 12  # classes or voxel sizes in a line of the summary
 
 
@@ -26,42 +29,56 @@ class CohortCheck:
 
 
 def check_cohort(
-    data: Path,
-    settings: ScanSettings,
-    *,
-    label: str | None = None,
-    subject: str | None = None,
-    scans: Path | None = None,
-    fold_column: str | None = None,
-    positive: str | None = None,
-    channels: Sequence[str] | None = None,
-    folds: int = 5,
-    jobs: int | None = None,
+    data: Path, settings: ScanSettings, *, folds: int | None = None, jobs: int | None = None, **reading: Any
 ) -> CohortCheck:
-    """Read the cohort and prepare every scan, so that a study finds them in the cache."""
+    """Read the cohort as `survey_cohort` does, and prepare every scan, so that a study finds it in the cache.
+
+    Without `folds`, data that have their own split are checked for `train`, and others for `study`.
+    """
     findings = Findings()
     summary: dict[str, str] = {}
     with findings.collecting():
-        cohort = survey_cohort(
-            data,
-            findings,
-            label=label,
-            subject=subject,
-            scans=scans,
-            fold_column=fold_column,
-            positive=positive,
-            channels=channels,
-            need_labels=False,
-        )
+        cohort = survey_cohort(data, findings, need_labels=False, **reading)
         summary |= _describe_cohort(cohort)
-        _check_design(cohort, folds, findings)
-        samples, rows = survey_samples(cohort, settings, findings, jobs=jobs)
-        findings.notes += samples.notes
-        copies = _copies(cohort, samples, rows)
-        findings.note_each("Copies of one scan, which count as one subject", copies)
-        summary |= _describe_samples(samples) if rows else {}
-        summary["Duplicates"] = f"{len(copies):,} with copies" if copies else "none"
+        if cohort.split is None or cohort.folds is not None:
+            folds = folds or DEFAULT_FOLDS
+        findings.notes += filter(None, [subject_request(cohort, folds)])
+        if len(cohort):
+            samples, groups = open_cohort(cohort, settings, findings, jobs=jobs)
+            findings.problems += split_problems(cohort, groups, folds)
+            summary |= _describe_samples(samples) if len(samples) else {}
     return CohortCheck(summary, findings.notes, findings.problems)
+
+
+def open_cohort(
+    cohort: Cohort,
+    settings: ScanSettings,
+    findings: Findings,
+    image_size: int | None = None,
+    jobs: int | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> tuple[Samples, np.ndarray]:
+    """The usable samples, and each row's group. All that deserves a look goes into `findings`."""
+    if cohort.subjects is not None:
+        if cohort.split is not None:
+            findings.note_each(
+                "Subjects in several parts of the split, whom `train` keeps only in the last",
+                differing(cohort.subjects, cohort.split),
+            )
+        findings.note_each(
+            "Subjects whose class changes between scans", differing(cohort.subjects, cohort.labels)
+        )
+    samples, rows = survey_samples(cohort, settings, findings, image_size, jobs, preprocessing)
+    digests = dict(zip(rows, samples.digests, strict=True))
+    findings.notes += samples.notes
+    findings.note_each("Copies of one scan, which count as one subject", _copies(cohort, digests))
+    return samples, cohort_groups(cohort, digests)
+
+
+def describe_fits(scans: Sequence[PreparedScan]) -> str:
+    """One line on the registrations; empty if there were none."""
+    fits, poor = [scan.fit for scan in scans if scan.fit is not None], sum(scan.poor_fit for scan in scans)
+    return f"median {np.median(fits):.2f}, lowest {min(fits):.2f}, {poor} poor" if fits else ""
 
 
 def _counted(counts: Iterable[tuple[str, int]]) -> str:
@@ -96,51 +113,17 @@ def _describe_samples(samples: Samples) -> dict[str, str]:
     if scans := samples.scans:
         sizes = Counter(" x ".join(f"{side:.3g}" for side in scan.voxel_size) + " mm" for scan in scans)
         summary["Voxel sizes"] = _counted(sizes.most_common())
-        if fits := [scan.fit for scan in scans if scan.fit is not None]:
-            poor = sum(scan.poor_fit for scan in scans)
-            summary["Registration fit"] = f"median {np.median(fits):.2f}, lowest {min(fits):.2f}, {poor} poor"
+        if fits := describe_fits(scans):
+            summary["Registration fit"] = fits
             summary["Skull-stripped"] = f"{sum(scan.skull_stripped for scan in scans)} of {len(scans)}"
-    return summary
+    copied = sum(count > 1 for count in Counter(samples.digests).values())
+    return summary | {"Duplicates": f"{copied:,} with copies" if copied else "none"}
 
 
-def _check_design(cohort: Cohort, folds: int, findings: Findings) -> None:
-    if cohort.subjects is None:
-        findings.notes.append(
-            "No column names the subject. `study` needs --subject COLUMN, or --subject path if every scan "
-            "is another person."
-        )
-    subjects = cohort.names if cohort.subjects is None else cohort.subjects.tolist()
-    if cohort.folds is not None:
-        findings.problems += [
-            f"Subject {subject} is in several folds. Give all of a subject's scans one fold."
-            for subject in _spread(subjects, cohort.folds)
-        ]
-    if cohort.split is not None:
-        findings.note_each(
-            "Subjects in several parts of the split, whom `train` keeps only in the last",
-            _spread(subjects, cohort.split),
-        )
-    findings.note_each("Subjects whose class changes between scans", _spread(subjects, cohort.labels))
-    if cohort.folds is None and cohort.split is None:
-        sizes = Counter(label for label, _ in set(zip(cohort.labels.tolist(), subjects, strict=True)))
-        findings.problems += [
-            f"Class {name} has {sizes[label]} subjects, too few for {folds} folds. Add subjects, remove the "
-            "class or use fewer --folds."
-            for label, name in enumerate(cohort.classes)
-            if sizes[label] < folds
-        ]
-
-
-def _spread(subjects: Sequence[str], values: np.ndarray) -> list[str]:
-    """The subjects whose samples differ in `values`."""
-    pairs = dict.fromkeys(zip(subjects, values.tolist(), strict=True))
-    return [subject for subject, count in Counter(subject for subject, _ in pairs).items() if count > 1]
-
-
-def _copies(cohort: Cohort, samples: Samples, rows: list[int]) -> list[str]:
-    counts = Counter(samples.digests)
+def _copies(cohort: Cohort, digests: dict[int, str]) -> list[str]:
+    counts = Counter(digests.values())
     groups = defaultdict(list)
-    for row, digest in zip(rows, samples.digests, strict=True):
+    for row, digest in digests.items():
         if counts[digest] > 1:
             groups[digest].append(row)
     return [

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from spikewise.data.findings import Findings
-from spikewise.data.folders import entries, split_name, walk
+from spikewise.data.folders import entries, readable, split_name, walk
 from spikewise.data.images import is_image
 from spikewise.data.limits import MAX_ROWS
 from spikewise.data.listing import Listing
@@ -28,7 +28,7 @@ def list_class_folders(root: Path, findings: Findings) -> Listing:
     unused = [path.name for path in entries(root) if levels and path.is_dir() and path not in levels]
     for level, split in (levels or {root: ""}).items():
         for folder in entries(level):
-            label, first = folder.name, len(files)
+            label, first = readable(folder.name), len(files)
             for path in walk(folder, may_be_series=False) if folder.is_dir() else ():
                 inside = path.parts[len(folder.parts) :]
                 names.append("/".join(path.parts[len(root.parts) :]))
@@ -61,8 +61,13 @@ def list_class_folders(root: Path, findings: Findings) -> Listing:
     )
 
 
-def _subjects(names: list[str], labels: list[str], subfolders: list[str], findings: Findings) -> list[str]:
-    """A known id; else the folder inside the class's; else the name before a visit; else the file."""
+def _subjects(
+    names: list[str], labels: list[str], subfolders: list[str], findings: Findings
+) -> list[str] | None:
+    """A known id; else the folder inside the class's; else the name before a visit; else an image's own name.
+
+    None if a scan has none of the three: people are often scanned twice, so that is not guessed.
+    """
     per_class = defaultdict(set)
     for label, subfolder in zip(labels, subfolders, strict=True):
         per_class[label].add(subfolder)
@@ -72,9 +77,13 @@ def _subjects(names: list[str], labels: list[str], subfolders: list[str], findin
         _search(_KNOWN_ID, name) or (by_folder and subfolder) or _search(_BEFORE_REPEAT, name) or name
         for name, subfolder in zip(names, subfolders, strict=True)
     ]
-    if subjects == names:
+    alone = [name for name, subject in zip(names, subjects, strict=True) if subject == name]
+    if not all(is_image(Path(name)) for name in alone):
+        return None
+    if alone:
         findings.notes.append(
-            "Each file counts as another subject. If a subject has several, give each subject a folder."
+            f"{len(alone):,} images each count as another subject. If a subject has several, give each "
+            "subject a folder."
         )
     return subjects
 

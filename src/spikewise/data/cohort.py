@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from spikewise.data import labels as labelling
 from spikewise.data.archives import Archive
 from spikewise.data.findings import Findings
-from spikewise.data.folders import missing_files, split_name
+from spikewise.data.folders import missing_files, readable, split_name
 from spikewise.data.listing import LABEL_COLUMNS, SUBJECT_COLUMNS, Listing, file_kind, subject_key
 from spikewise.data.preprocessing import Kind
 from spikewise.data.sources import list_source
@@ -31,7 +31,7 @@ class Cohort:
     labels: np.ndarray  # indices into `classes`
     classes: tuple[str, ...]
     positive: int | None  # None with more than two classes
-    subjects: np.ndarray | None  # None if a table names none
+    subjects: np.ndarray | None  # None if the data do not tell
     split: np.ndarray | None  # "train", "val" or "test"
     folds: np.ndarray | None  # the fold column's text
     table: pd.DataFrame  # the source's columns, as text
@@ -45,28 +45,10 @@ class Cohort:
         return len(self.names)
 
 
-def read_cohort(
-    data: Path,
-    *,
-    label: str | None = None,
-    subject: str | None = None,
-    scans: Path | None = None,
-    fold_column: str | None = None,
-    positive: str | None = None,
-    channels: Sequence[str] | None = None,
-) -> Cohort:
-    """Read a table, a BIDS folder, a folder per class or an archive. One error lists every problem."""
+def read_cohort(data: Path, **reading: Any) -> Cohort:
+    """`survey_cohort`, with one error that lists every problem."""
     findings = Findings()
-    cohort = survey_cohort(
-        data,
-        findings,
-        label=label,
-        subject=subject,
-        scans=scans,
-        fold_column=fold_column,
-        positive=positive,
-        channels=channels,
-    )
+    cohort = survey_cohort(data, findings, **reading)
     findings.raise_problems()
     return cohort
 
@@ -82,22 +64,24 @@ def survey_cohort(
     positive: str | None = None,
     channels: Sequence[str] | None = None,
     need_labels: bool = True,
+    known_classes: Sequence[str] = (),
 ) -> Cohort:
-    """The usable part of a cohort; what is wrong with the rest goes into `findings`.
+    """The usable part of a table, a BIDS folder, a folder per class or an archive.
 
-    Without usable labels it has no classes, so that its scans can still be checked.
+    What is wrong with the rest goes into `findings`. Without usable labels the cohort has no classes, so that
+    its scans can still be checked. Given a finished model's `known_classes`, it may hold any of them.
     """
     channels = tuple(channels or ())
     listing = list_source(data, findings, label=label, subject=subject, scans=scans, channels=channels)
     text, classes, positive_index = None, [], None
     with findings.collecting():
-        text = _label_text(listing, label, data, findings, need_labels)
+        text = _label_text(listing, label, data, findings, need_labels, known_classes)
     rows = _usable_rows(listing, text, findings)
     if text is not None:
         counts = Counter(text)
-        classes = sorted(filter(None, counts), key=labelling.natural_key)
+        classes = list(known_classes) or sorted(filter(None, counts), key=labelling.natural_key)
         with findings.collecting():
-            labelling.require_class_count(classes, str(data))
+            labelling.require_class_count(classes if any(text) else [], str(data))
             positive_index = labelling.choose_positive(classes, [counts[name] for name in classes], positive)
 
     subjects = folds = None
@@ -116,7 +100,7 @@ def survey_cohort(
         findings.problems.append(f"{data} lists 2D images, but only scans are stacked. Leave out --channels.")
     return Cohort(
         kind=kind,
-        names=_take(listing.names, rows),
+        names=[readable(listing.names[row]) for row in rows],
         labels=np.array([index[text[row]] if text else 0 for row in rows], np.int64),
         classes=tuple(classes),
         positive=positive_index,
@@ -141,7 +125,7 @@ def _array(values: list[str] | None) -> np.ndarray | None:
 
 
 def _label_text(
-    listing: Listing, label: str | None, data: Path, findings: Findings, needed: bool
+    listing: Listing, label: str | None, data: Path, findings: Findings, needed: bool, known: Sequence[str]
 ) -> list[str] | None:
     """Each row's class name, empty where it has none."""
     if listing.labels is not None:
@@ -151,7 +135,7 @@ def _label_text(
             findings.notes.append(
                 f"--label {label} is not used: {data.name} has its own classes, and no table."
             )
-        return listing.labels
+        return labelling.match_classes(listing.labels, known, str(data)) if known else listing.labels
     if label is None:
         usual = [column for column in listing.table.columns if column_key(column) in LABEL_COLUMNS]
         if len(usual) != 1:
@@ -162,7 +146,10 @@ def _label_text(
         findings.notes.append(f"The classes come from the column {label!r}; --label chooses another.")
     column = require_column(listing.table, label, data)
     text = labelling.unify(["" if is_missing(v) else v for v in listing.table[column]], labelling.label_key)
-    labelling.require_categories(list(filter(None, text)), f"{data}: the column {column!r}")
+    where = f"{data}: the column {column!r}"
+    if known:
+        return labelling.match_classes(text, known, where)
+    labelling.require_categories(list(filter(None, text)), where)
     return text
 
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from spikewise.data.folders import walk
 from spikewise.data.grid import Volume
-from spikewise.data.pictures import draw_scan
+from spikewise.data.pictures import draw_prepared
 from spikewise.data.prepare import PreparedScan, ScanSettings, prepare_scans
 from spikewise.data.scans import is_scan, load_scan, scan_name, to_image
 from spikewise.data.template import load_template
@@ -27,8 +27,8 @@ def find_scans(inputs: Sequence[Path], out: Path) -> list[Path]:
     paths = []
     for path in inputs:
         found = [scan for scan in walk(path, may_be_series=True) if is_scan(scan)] if path.is_dir() else []
-        if out.resolve() != path.resolve():
-            found = [scan for scan in found if scan.parent.resolve() != out.resolve()]
+        if found and out.is_dir() and not out.samefile(path):
+            found = [scan for scan in found if not out.samefile(scan.parent)]
         paths += found or [path]
     return list(dict.fromkeys(paths))
 
@@ -88,9 +88,8 @@ def _targets(out: Path, name: str) -> list[Path]:
 def _render(path: Path, name: str, prepared: PreparedScan, settings: ScanSettings) -> list[bytes]:
     voxels = np.load(prepared.file)[0]
     images = to_image(Volume(voxels, settings.affine), "mni"), to_image(native_mask(path, prepared))
-    fit = "" if prepared.fit is None else f"   fit {prepared.fit:.2f}" + "   POOR FIT" * prepared.poor_fit
     picture = io.BytesIO()
-    draw_scan(voxels, settings.voxel_size, name + fit).save(picture, "PNG")
+    draw_prepared(prepared, settings.voxel_size, name).save(picture, "PNG")
     return [*(gzip.compress(image.to_bytes(), 3, mtime=0) for image in images), picture.getvalue()]
 
 

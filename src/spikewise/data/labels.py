@@ -14,6 +14,7 @@ _CONTROLS = {
     *("healthycontrol", "healthycontrols", "normalcontrol", "cognitivelynormal", "nondemented", "notumor"),
     *("no", "none", "false", "neg", "negative", "absent", "benign", "unaffected"),
 }
+_SHOWN = 20  # classes in a message
 _MAX_GRADES = 10  # up to this many numbers are grades, such as CDR 0, 0.5, 1, 2 and 3
 
 
@@ -32,6 +33,19 @@ def unify(values: Sequence[str], key: Callable[[str], str]) -> list[str]:
         chosen.setdefault(key(spelling), spelling)
     respelled = {spelling: chosen[key(spelling)] for spelling in counts}
     return [respelled[value] for value in values]
+
+
+def match_classes(labels: Sequence[str], classes: Sequence[str], where: str) -> list[str]:
+    """Spell each label as a model's `classes` do. An empty one stays empty."""
+    by_key = {label_key(name): name for name in ("", *classes)}
+    exact = set(classes)
+    respelled = {label: label if label in exact else by_key.get(label_key(label)) for label in set(labels)}
+    if unknown := sorted((label for label, name in respelled.items() if name is None), key=natural_key):
+        raise SpikewiseError(
+            f"{where} holds {', '.join(unknown[:_SHOWN])}, but the model knows only "
+            f"{', '.join(classes[:_SHOWN])}. Rename the labels, remove those rows or check --label."
+        )
+    return [respelled[label] or "" for label in labels]
 
 
 def natural_key(text: str) -> tuple[list[str], str]:

@@ -21,7 +21,15 @@ from spikewise.data.stores import ArrayFiles, ImageFiles, Indices, PackedRows, S
 from spikewise.errors import SpikewiseError
 from spikewise.progress import track
 
-__all__ = ["Input", "Preprocessing", "Samples", "load_inputs", "load_samples", "survey_samples"]
+__all__ = [
+    "Input",
+    "Preprocessing",
+    "Samples",
+    "load_inputs",
+    "load_samples",
+    "pack_images",
+    "survey_samples",
+]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,9 +79,7 @@ def load_samples(
     findings = Findings()
     samples, _ = survey_samples(cohort, scan_settings, findings, image_size, jobs, preprocessing)
     findings.raise_problems()
-    if isinstance(samples.store, PackedRows | ArrayFiles):
-        return samples
-    return _packed(samples, jobs)
+    return pack_images(samples, jobs)
 
 
 def survey_samples(
@@ -177,8 +183,10 @@ def _common_shape(shapes: list[tuple[int, ...]], side: int | None) -> tuple[int,
     return channels, side, side
 
 
-def _packed(samples: Samples, jobs: int | None) -> Samples:
+def pack_images(samples: Samples, jobs: int | None) -> Samples:
     """Decode and resize once: for small images that costs as much as training on them."""
+    if isinstance(samples.store, PackedRows | ArrayFiles):
+        return samples
     rows = PackedRows(
         cache_file("images", _PACK_METHOD, samples.fingerprint).with_suffix(".rows"), samples.shape, "uint16"
     )

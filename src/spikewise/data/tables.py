@@ -1,7 +1,6 @@
 """Tables as people save them (CSV, TSV, XLSX), read as text; and the one CSV writer."""
 
 import csv
-import difflib
 import io
 import re
 import warnings
@@ -17,7 +16,7 @@ from typing import Any, TextIO
 import pandas as pd
 
 from spikewise.data.limits import MAX_ROWS, MAX_TABLE_BYTES, MAX_TABLE_CELLS
-from spikewise.errors import SpikewiseError
+from spikewise.errors import SpikewiseError, did_you_mean
 from spikewise.files import write_text
 
 Rows = Iterator[list[str]]
@@ -59,10 +58,8 @@ def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
 def require_column(table: pd.DataFrame, name: str, source: Path | str) -> str:
     column = find_column(table, [name])
     if column is None:
-        nearest = difflib.get_close_matches(name, list(table.columns), n=1)
-        guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
         choices = f"Choose from: {', '.join(table.columns)}." if len(table.columns) else "It has no table."
-        raise SpikewiseError(f"{source} has no column {name!r}.{guess} {choices}")
+        raise SpikewiseError(f"{source} has no column {name!r}.{did_you_mean(name, table.columns)} {choices}")
     return column
 
 

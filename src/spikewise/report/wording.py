@@ -124,6 +124,9 @@ def _errors(summary: Summary) -> str:
     balanced, found, cleared = (
         point(metrics[key], key) for key in ("balanced_accuracy", "sensitivity", "specificity")
     )
+    if metrics["auc"] is None:
+        scored = next(count.name for count in summary.classes if count.scored)
+        return f"All are {scored}, and the model calls {point(metrics['accuracy'], 'accuracy')} of them so."
     if summary.positive is None:
         return f"Balanced accuracy is {balanced}. Metrics are means over the classes, each against the rest."
     return (

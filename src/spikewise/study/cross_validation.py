@@ -3,12 +3,13 @@
 import numpy as np
 
 from spikewise.progress import note
-from spikewise.study.dataset import Dataset, Source
+from spikewise.study.dataset import Source
 from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
 from spikewise.study.jobs import Job, LinearJob, NetworkJob
 from spikewise.study.linear import cell_width
-from spikewise.study.results import write_results
+from spikewise.study.loading import load_to_train
+from spikewise.study.results import write_findings, write_results
 from spikewise.study.settings import LINEAR, Settings
 from spikewise.study.splits import Split
 from spikewise.study.workers import Workers
@@ -18,10 +19,9 @@ def run_study(
     source: Source, settings: Settings, folder: RunFolder, workers: Workers, *, synthetic: bool = False
 ) -> None:
     design = settings.design
-    cohort = source.read_to_split(design, design.folds)
-    dataset = Dataset.load(cohort, settings.scans, workers.count, design.image_size)
+    dataset = load_to_train(source, settings, workers, design.folds)
+    cohort, notes = dataset.cohort, []
     splits, shape, is_scans = dataset.cross_validation(design), dataset.samples.shape, cohort.kind == "scans"
-    notes = dataset.notes
     if cohort.split is not None:
         notes.append("The data's own split is not used: every sample is in the folds. `train` keeps to it.")
 
@@ -48,9 +48,8 @@ def run_study(
     jobs = [*final, *(job for model in folds.values() for job in model)]
 
     at_once = workers.at_once(jobs)
-    folder.begin(
-        "demo" if synthetic else "study", dataset.fingerprint, settings.resolved(plans, list(folds)), notes
-    )
+    folder.begin("demo" if synthetic else "study", dataset.fingerprint, settings.resolved(plans, list(folds)))
+    notes = write_findings(folder.path, dataset, notes)
     note(f"Cross-validating {', '.join(folds)} on {len(cohort)} {dataset.noun} in {len(splits)} folds.")
     workers.run(jobs, at_once)
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,11 @@ from filelock import FileLock, Timeout
 from spikewise import __version__
 from spikewise.errors import SpikewiseError
 from spikewise.files import PARTIAL_PREFIX, write_text
-from spikewise.progress import note
 from spikewise.study.config import Config, write_config
 
 CONFIG_FILE = "config.toml"
+FITS_FOLDER = "fits"
 STATE = ".spikewise"
-_SHOWN_NOTES = 20
 _HARMLESS = {STATE, ".DS_Store"}
 
 
@@ -34,14 +33,10 @@ class RunFolder:
     def is_claimed(self) -> bool:
         return self._identity_file.exists()
 
-    def begin(self, command: str, data: str, config: Config, notes: Sequence[str]) -> None:
-        """Claim the folder for `config`, write it there, and show the notes while there is time to act."""
+    def begin(self, command: str, data: str, config: Config) -> None:
+        """Claim the folder for `config`, and write it there."""
         self.claim(command, data, {"spikewise": __version__, **vars(config)})
         write_config(config, self.path / CONFIG_FILE)
-        for text in notes[:_SHOWN_NOTES]:
-            note(text)
-        if len(notes) > _SHOWN_NOTES:
-            note(f"The report will list {len(notes) - _SHOWN_NOTES} more notes.")
 
     def job(self, name: str) -> Path:
         return self.path / STATE / "jobs" / name
@@ -82,8 +77,9 @@ def open_folder(path: Path) -> Iterator[RunFolder]:
             f"{path} is in use by another spikewise run. Wait for it to end, or choose another --out."
         ) from None
     with lock:
-        for leftover in [*path.glob(f"{PARTIAL_PREFIX}*"), *(path / STATE).rglob(f"{PARTIAL_PREFIX}*")]:
-            leftover.unlink(missing_ok=True)
+        for where in ("", f"{FITS_FOLDER}/", f"{STATE}/**/"):
+            for leftover in list(path.glob(f"{where}{PARTIAL_PREFIX}*")):
+                leftover.unlink(missing_ok=True)
         try:
             yield folder
         finally:

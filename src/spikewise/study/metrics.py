@@ -48,7 +48,7 @@ def classification_metrics(
     hits = bootstrap.counts(labels, classes, labels == predictions)
     others = actual.sum(0) - actual
     scored = np.arange(classes) if positive is None else np.array([positive])
-    present = actual[scored] > 0
+    present = (actual[scored] > 0) | (positive is not None)  # controls alone still have a specificity
 
     def macro(per_class: np.ndarray) -> np.ndarray:
         return np.where(present, per_class, 0).sum(0) / present.sum(0)
@@ -63,7 +63,7 @@ def classification_metrics(
             "balanced_accuracy": sensitivity if positive is None else (sensitivity + specificity) / 2,
             "sensitivity": sensitivity,
             "specificity": specificity,
-            "f1": macro((2 * hits / (actual + called))[scored]),
+            "f1": macro(np.where(actual > 0, 2 * hits / (actual + called), np.nan)[scored]),
         }
 
 

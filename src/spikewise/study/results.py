@@ -1,5 +1,6 @@
 """Writing a run's predictions, metrics and tables."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spikewise.data.folders import readable
+from spikewise.data.groups import groups_per_class
 from spikewise.data.tables import write_table
+from spikewise.progress import note
+from spikewise.study.dataset import Dataset
+from spikewise.study.fits import write_fits
 from spikewise.study.folder import write_json
 from spikewise.study.held_out import HeldOut
 from spikewise.study.settings import LINEAR
-from spikewise.study.splits import groups_per_class
 from spikewise.study.summary import ClassCount, Estimate, Metrics, Part, Summary
+
+_SHOWN_NOTES, _SHOWN_CHARACTERS = 20, 400
+
+
+def write_findings(folder: Path, dataset: Dataset, more: Sequence[str]) -> list[str]:
+    """Record the fits, and show the notes while there is time to act. Returns them for the report."""
+    notes = [*write_fits(folder, dataset), *more, *map(readable, dataset.notes)]
+    for text in notes[:_SHOWN_NOTES]:
+        note(textwrap.shorten(text, _SHOWN_CHARACTERS, placeholder=" ... (the report will list all)"))
+    if len(notes) > _SHOWN_NOTES:
+        note(f"The report will list {len(notes) - _SHOWN_NOTES} more notes.")
+    return notes
 
 
 def write_results(

@@ -2,20 +2,22 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from spikewise.data.checks import DEFAULT_FOLDS
 from spikewise.data.prepare import ScanSettings
-from spikewise.errors import SpikewiseError
+from spikewise.errors import SpikewiseError, did_you_mean
 from spikewise.models.registry import list_models, setting_names
 from spikewise.study.config import Config
+from spikewise.training.augment import require_applicable
 from spikewise.training.fit import settings_for_data
 from spikewise.training.recipe import Recipe, default_recipe
 
 DEFAULT_MODEL = "vt-snn-xnor"
 LINEAR = "linear"
+_TYPICAL_IMAGE = (3, 224, 224)
 _FROM_DATA = {"num_classes", "in_channels", "spatial_dims", "input_shape"}
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -40,7 +42,7 @@ class Design(BaseModel):
     channels: Names | None = None
     image_size: int | None = Field(None, ge=8, le=4096)
     fold_column: str | None = None
-    folds: int = Field(5, ge=2, le=1000)
+    folds: int = Field(DEFAULT_FOLDS, ge=2, le=1000)
     validation_fraction: float = Field(0.15, ge=0, le=0.5)
     test_fraction: float = Field(0.2, gt=0, le=0.5)
     seed: int = Field(0, ge=0, lt=2**31)
@@ -78,6 +80,7 @@ class Settings:
         for name in self.networks:
             _check_keys(config.per_model.get(name, {}), Recipe.model_fields, [name])
             _validate(Recipe, self._given(name))
+            self._check_values(name)
 
     @property
     def only_network(self) -> str:
@@ -92,6 +95,7 @@ class Settings:
         recipe = _validate(
             Recipe, default_recipe(name, shape, count, classes).model_dump() | self._given(name)
         )
+        require_applicable(recipe, len(shape) - 1)
         return Plan(name, settings_for_data(name, self._model_settings(name), shape, classes), recipe)
 
     def resolved(self, plans: Sequence[Plan], models: Sequence[str]) -> Config:
@@ -108,6 +112,17 @@ class Settings:
                 if all(other[key] == value for other in others)
             }
         return Config(values, per_model)
+
+    def _check_values(self, name: str) -> None:
+        """Refuse values that suit neither volumes nor images, whose defaults differ."""
+        errors = []
+        for shape in ((1, *self.scans.shape), _TYPICAL_IMAGE):
+            try:
+                settings_for_data(name, self._model_settings(name), shape, 2)
+                return
+            except SpikewiseError as error:
+                errors.append(error)
+        raise errors[0]
 
     def _model_settings(self, name: str) -> dict[str, Any]:
         own = {key: value for key, value in self._given(name).items() if key in setting_names(name)}
@@ -138,9 +153,8 @@ def _check_keys(keys: Iterable[str], shared: Collection[str], networks: Sequence
 
 def _require_known(kind: str, name: str, known: Collection[str]) -> None:
     if name not in known:
-        nearest = get_close_matches(name.lower(), known, n=1)
-        hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(sorted(known))}."
-        raise SpikewiseError(f"There is no {kind} called {name}. {hint}")
+        hint = did_you_mean(name.lower(), known) or f" Choose from {', '.join(sorted(known))}."
+        raise SpikewiseError(f"There is no {kind} called {name}.{hint}")
 
 
 def _validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:

@@ -1,11 +1,10 @@
 """Stratified splits that never separate a subject's scans, nor copies of one scan."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+
+from spikewise.data.groups import groups_per_class
 
 
 @dataclass(frozen=True)
@@ -15,19 +14,6 @@ class Split:
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-
-
-def link_groups(subjects: Sequence[str] | np.ndarray, digests: Sequence[str] | np.ndarray) -> np.ndarray:
-    """Number the groups that must stay together: samples joined by a subject or by equal content."""
-    people = np.unique(subjects, return_inverse=True)[1]
-    contents = np.unique(digests, return_inverse=True)[1] + len(people)
-    links = sparse.coo_array((np.ones(len(people)), (people, contents)), (2 * len(people),) * 2)
-    components = connected_components(links, directed=False)[1]
-    return np.unique(components[people], return_inverse=True)[1]
-
-
-def groups_per_class(labels: np.ndarray, groups: np.ndarray, classes: int = 0) -> np.ndarray:
-    return np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0], minlength=classes)
 
 
 def assign_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:

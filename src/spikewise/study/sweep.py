@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,8 @@ from spikewise.study.dataset import Dataset, Source
 from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
 from spikewise.study.jobs import NetworkJob
+from spikewise.study.loading import load_to_train
+from spikewise.study.results import write_findings
 from spikewise.study.settings import LINEAR, Design, Settings
 from spikewise.study.splits import Split
 from spikewise.study.summary import Spread, SweepSummary, Variant
@@ -39,13 +40,15 @@ class _Choice(NamedTuple):
 def run_sweep(source: Source, config: Config, folder: RunFolder, workers: Workers) -> None:
     choices = list(_choices(config))
     settings, design = choices[0].settings, choices[0].settings.design
-    cohort = source.read_to_split(design)
+    datasets: dict[tuple[ScanSettings, int | None], Dataset] = {}
 
-    @cache
-    def load(scans: ScanSettings, image_size: int | None) -> Dataset:
-        return Dataset.load(cohort, scans, workers.count, image_size)
+    def load(settings: Settings) -> Dataset:
+        key = settings.scans, settings.design.image_size
+        if key not in datasets:
+            datasets[key] = load_to_train(source, settings, workers)
+        return datasets[key]
 
-    first = load(settings.scans, design.image_size)
+    first = load(settings)
     outer, split_notes = first.single_split(design)
     if not len(outer.validation):
         raise SpikewiseError("A sweep compares on the validation part. --set a validation_fraction above 0.")
@@ -53,9 +56,9 @@ def run_sweep(source: Source, config: Config, folder: RunFolder, workers: Worker
     split = Split(*first.keep_validation(outer.train, design), outer.validation)
 
     def seeded_jobs(number: int, choice: _Choice) -> list[NetworkJob]:
-        dataset = load(choice.settings.scans, choice.settings.design.image_size)
+        dataset = load(choice.settings)
         plan = choice.settings.plan(
-            choice.model, dataset.samples.shape, len(outer.train), len(cohort.classes)
+            choice.model, dataset.samples.shape, len(outer.train), len(first.cohort.classes)
         )
         return [
             NetworkJob(folder.job(f"{number}-{seed}"), dataset, split, seed, plan, probes_attention=True)
@@ -68,8 +71,9 @@ def run_sweep(source: Source, config: Config, folder: RunFolder, workers: Worker
     for key, values in config.sweep.items():
         resolved.set(key, *values)
 
-    at_once, notes = workers.at_once(jobs), [*first.notes, *split_notes]
-    folder.begin("sweep", first.fingerprint, resolved, notes)
+    at_once = workers.at_once(jobs)
+    folder.begin("sweep", first.fingerprint, resolved)
+    notes = write_findings(folder.path, first, split_notes)
     note(f"Training {len(jobs)} runs of {len(choices)} variants on {len(split.train)} {first.noun}.")
     workers.run(jobs, at_once)
 

@@ -6,33 +6,34 @@ import numpy as np
 
 from spikewise.errors import SpikewiseError
 from spikewise.progress import note
-from spikewise.study.dataset import Dataset, Source
+from spikewise.study.dataset import Source
 from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
 from spikewise.study.jobs import NetworkJob
-from spikewise.study.results import write_results
+from spikewise.study.loading import load_to_train
+from spikewise.study.results import write_findings, write_results
 from spikewise.study.settings import Settings
 from spikewise.study.workers import Workers
 
 
 def run_training(source: Source, settings: Settings, folder: RunFolder, workers: Workers) -> None:
     design, name = settings.design, settings.only_network
-    cohort = source.read_to_split(design)
-    dataset = Dataset.load(cohort, settings.scans, workers.count, design.image_size)
-    split, split_notes = dataset.single_split(design)
-    scored, notes = np.union1d(split.validation, split.test), [*dataset.notes, *split_notes]
+    dataset = load_to_train(source, settings, workers)
+    split, notes = dataset.single_split(design)
+    scored = np.union1d(split.validation, split.test)
     if not len(scored):
         raise SpikewiseError(
             f"{source.data} has no validation or test part, so nothing could be scored. "
             "Add one, or --set a validation_fraction above 0."
         )
-    plan = settings.plan(name, dataset.samples.shape, len(split.train), len(cohort.classes))
+    plan = settings.plan(name, dataset.samples.shape, len(split.train), len(dataset.cohort.classes))
     job = NetworkJob(
         folder.job(name), dataset, replace(split, test=scored), design.seed, plan, keeps_model=True
     )
 
     at_once = workers.at_once([job])
-    folder.begin("train", dataset.fingerprint, settings.resolved([plan], [name]), notes)
+    folder.begin("train", dataset.fingerprint, settings.resolved([plan], [name]))
+    notes = write_findings(folder.path, dataset, notes)
     note(
         f"Training {name} on {len(split.train)} {dataset.noun}, "
         f"with {len(split.validation)} for validation and {len(split.test)} for the test."

@@ -11,13 +11,17 @@ from spikewise.training.rand_augment import rand_augment, warp
 from spikewise.training.recipe import Recipe
 
 
-def augment(images: Tensor, targets: Tensor, recipe: Recipe, epoch: int) -> tuple[Tensor, Tensor]:
-    """Vary each sample as the recipe says. `targets` are class shares [B, K]; epochs count from 1."""
-    if images.ndim != 4 and (recipe.min_crop_area < 1 or recipe.rand_augment_ops):
+def require_applicable(recipe: Recipe, spatial_dims: int) -> None:
+    if spatial_dims != 2 and (recipe.min_crop_area < 1 or recipe.rand_augment_ops):
         raise SpikewiseError(
             "min_crop_area and rand_augment_ops apply to 2D images, but these are volumes. "
             "Remove them from the settings, and use max_shift and contrast_jitter."
         )
+
+
+def augment(images: Tensor, targets: Tensor, recipe: Recipe, epoch: int) -> tuple[Tensor, Tensor]:
+    """Vary each sample as the recipe says. `targets` are class shares [B, K]; epochs count from 1."""
+    require_applicable(recipe, images.ndim - 2)
     if recipe.min_crop_area < 1:
         images = crop(images, recipe.min_crop_area)
     if recipe.max_shift:

@@ -195,7 +195,9 @@ def _pad(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
     sizes = list(zip(inputs.shape[2:-1], padding, strict=True))
     shape = (*inputs.shape[:2], *(size + 2 * edge for size, edge in sizes), inputs.shape[-1])
     padded = empty((math.prod(shape) + tiles.SLACK,), inputs.dtype).zero_()[: -tiles.SLACK].view(shape)
-    padded[:, :, *(slice(edge, edge + size) for size, edge in sizes)] = inputs
+    inside = padded[:, :, *(slice(edge, edge + size) for size, edge in sizes)]
+    # Masking by a product leaves both 0.0 and -0.0. Adding 0 makes them one background, byte for byte.
+    torch.add(inputs.detach(), 0, out=inside)
     return padded
 
 

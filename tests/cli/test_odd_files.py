@@ -59,3 +59,10 @@ def test_a_circular_link_and_outsized_values_cost_only_themselves(tmp_path):
     inputs = [tmp_path / "loop", tmp_path / "scans", "--space", "standard", "--voxel-size", 16]
     output = run("prepare", *inputs, "--out", tmp_path / "out", fails=True)
     assert all(part in output for part in ("are no intensities", "infinite voxels", "for 1 of 4 scans"))
+
+
+def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):
+    scan = write_standard_scan(tmp_path / "a.nii")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(scan))
+    output = run("prepare", scan, "--space", "standard", "--out", tmp_path / "out", fails=True)
+    assert "set XDG_CACHE_HOME" in output

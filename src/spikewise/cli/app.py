@@ -4,6 +4,7 @@ import errno
 import io
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -39,9 +40,18 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def _describe(error: OSError) -> str:
+    from spikewise.data.cache import cache_folder
+
     cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"{cause}. Free some space and run the same command again; finished work is kept."
+        return (
+            f"{cause}. Free some space for --out and for {cache_folder()}, and run the same command again; "
+            "finished work is kept."
+        )
+    if (file := Path(str(error.filename))).is_relative_to(cache_folder()) or file in cache_folder().parents:
+        return (
+            f"{cause}. The cache needs a folder that you can write to; on Linux, set XDG_CACHE_HOME to one."
+        )
     return f"{cause}."
 
 

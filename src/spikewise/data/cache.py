@@ -9,10 +9,14 @@ from typing import Any
 from platformdirs import user_cache_path
 
 
+def cache_folder() -> Path:
+    return user_cache_path("spikewise")
+
+
 def cache_file(kind: str, *inputs: object) -> Path:
     """The JSON file for the result of `inputs`, which must be JSON-able."""
     key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:32]
-    return user_cache_path("spikewise") / kind / f"{key}.json"
+    return cache_folder() / kind / f"{key}.json"
 
 
 def read_cached(file: Path) -> Any:

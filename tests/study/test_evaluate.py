@@ -4,7 +4,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import spikewise as sw
-from tests.study.cohorts import read_metrics, read_predictions, read_report, run, write_cohort
+from spikewise.data.grid import grid_affine
+from tests.data.cohort_builders import write_lines
+from tests.data.scan_builders import save, standard_brain, write_standard_scan
+from tests.study.cohorts import TINY, read_metrics, read_predictions, read_report, run, write_cohort
 
 
 @pytest.fixture
@@ -60,3 +63,24 @@ def test_a_cohort_of_one_class_gets_the_metrics_that_it_defines(model, tmp_path,
     right = (read_predictions(tmp_path / "out").prediction == label).mean()
     assert metrics[defined]["value"] == pytest.approx(right)
     assert [metrics[key]["value"] for key in (undefined, "auc", "balanced_accuracy")] == [None] * 3
+
+
+def write_bids(root, seeds):
+    for seed in seeds:
+        write_standard_scan(root / f"sub-{seed}/anat/sub-{seed}_FLAIR.nii", seed)
+        write_standard_scan(root / f"sub-{seed}/anat/sub-{seed}_T1w.nii", 100 + seed)
+    write_lines(root / "participants.tsv", "participant_id\tdx", *(f"sub-{n}\t{n % 2}" for n in seeds))
+    return root
+
+
+def test_new_scans_are_taken_in_the_model_s_contrast_and_doubted_on_another_scale(tmp_path):
+    settings = ["--channels", "FLAIR", "--space", "standard", "--voxel-size", 16, "--epochs", 1, *TINY]
+    run("train", write_bids(tmp_path / "old", range(8)), *settings, "--out", tmp_path / "trained")
+    model, new = tmp_path / "trained/model.safetensors", write_bids(tmp_path / "new", range(10, 14))
+    for seed, factor in ((11, 900), (12, 1.5), (13, 0.01)):
+        save(new / f"sub-{seed}/anat/sub-{seed}_FLAIR.nii", standard_brain(seed) * factor, grid_affine(8))
+    evaluate(model, new, tmp_path / "out")
+    for table in (read_predictions(tmp_path / "out"), sw.load(model).predict(new)):
+        assert table.path.str.endswith("FLAIR.nii").all()
+        assert list(table.status) == ["ok", "uncertain", "ok", "uncertain"]
+        assert "bring it to their scale" in table.message[1]

@@ -56,16 +56,17 @@ def _load(entries: list[_Entry], preprocessing: Preprocessing, jobs: int | None)
                 for row, sample in enumerate(source.names):
                     yield Input(f"{name}:{sample}", preprocessing.scale(store.read([row]))[0])
             elif preprocessing.kind == "scans":
-                yield _from_scan(name, next(prepared))
+                yield _from_scan(name, next(prepared), preprocessing)
             else:
                 yield Input(name, preprocessing.scale(ImageFiles(source, preprocessing.shape).read([0]))[0])
         except SpikewiseError as error:
             yield Input(name, None, str(error))
 
 
-def _from_scan(name: str, scan: PreparedScan | SpikewiseError) -> Input:
+def _from_scan(name: str, scan: PreparedScan | SpikewiseError, preprocessing: Preprocessing) -> Input:
     if isinstance(scan, SpikewiseError):
         return Input(name, None, str(scan))
+    scan = preprocessing.judge_scale(scan)
     return Input(name, np.load(scan.file), "; ".join(scan.notes), scan.poor_fit)
 
 

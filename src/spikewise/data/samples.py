@@ -59,7 +59,7 @@ class Samples:
     def fingerprint(self) -> str:
         """One hash of every sample, in order, and of how they are prepared."""
         return hashlib.sha256(
-            "".join([self.preprocessing.model_dump_json(), *self.digests]).encode()
+            "".join([self.preprocessing.model_dump_json(exclude_none=True), *self.digests]).encode()
         ).hexdigest()
 
     def batch(self, indices: Indices) -> np.ndarray:
@@ -108,7 +108,7 @@ def survey_samples(
         kind="scans", shape=shape, scans=settings, channels=cohort.channels
     )
     results = prepare_scans([tuple(map(Path, files)) for files in cohort.files], settings, jobs)
-    scans = _usable(results, cohort, findings)
+    scans = {row: preprocessing.judge_scale(scan) for row, scan in _usable(results, cohort, findings).items()}
     store = ArrayFiles([scan.file for scan in scans.values()], shape)
     digests = [scan.digest for scan in scans.values()]
     samples = Samples(preprocessing, store, digests, _scan_notes(scans, cohort), tuple(scans.values()))

@@ -114,12 +114,13 @@ class NetworkJob(Job):
     def _save_model(self, fitted: Fitted) -> None:
         cohort, samples = self.dataset.cohort, self.dataset.samples
         seen = frozenset(samples.digests[index] for index in (*self.split.train, *self.split.validation))
+        scans = [samples.scans[index] for index in self.split.train] if samples.scans else []
         saved = SavedModel(
             self.plan.name,
             fitted.model,
             cohort.classes,
             cohort.positive,
-            samples.preprocessing,
+            samples.preprocessing.trained_on(scans),
             fitted.threshold,
             seen,
         )

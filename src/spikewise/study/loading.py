@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from spikewise.data.bids import is_bids
 from spikewise.data.checks import open_cohort
 from spikewise.data.cohort import Cohort
 from spikewise.data.findings import Findings
 from spikewise.data.groups import cohort_groups, split_problems, subject_request
 from spikewise.data.samples import pack_images
+from spikewise.data.tables import is_table
 from spikewise.errors import SpikewiseError
 from spikewise.inference.model_file import SavedModel
 from spikewise.progress import note
@@ -37,13 +39,14 @@ def load_to_train(source: Source, settings: Settings, workers: Workers, folds: i
 
 def load_to_score(source: Source, design: Design, saved: SavedModel, jobs: int | None) -> Dataset:
     """A cohort in a finished model's classes, prepared as that model's samples were."""
-    findings = Findings()
+    findings, preprocessing = Findings(), saved.preprocessing
+    if design.channels is None and (is_table(source.data) or is_bids(source.data)):
+        design = design.model_copy(update={"channels": preprocessing.channels})
     cohort = source.survey(design, findings, saved.classes)
     if not _is_readable(cohort):
         findings.raise_problems()
     if design.positive is None:
         cohort = replace(cohort, positive=saved.positive)
-    preprocessing = saved.preprocessing
     samples, groups = open_cohort(cohort, preprocessing.scans, findings, None, jobs, preprocessing)
     findings.raise_problems()
     return Dataset(cohort, pack_images(samples, jobs), groups, tuple(findings.notes))

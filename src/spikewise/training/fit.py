@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from spikewise.data.samples import Samples
 from spikewise.errors import SpikewiseError
-from spikewise.inference.exits import Confidence
 from spikewise.inference.freezing import freeze
 from spikewise.models.registry import create_model, resolve_settings
 from spikewise.progress import note
@@ -36,10 +35,6 @@ class Fitted:
     epoch: int
     history: tuple[Epoch, ...]
     notes: tuple[str, ...]
-
-    @property
-    def exit(self) -> Confidence:
-        return Confidence(self.threshold)
 
 
 def fit(

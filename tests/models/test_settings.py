@@ -37,6 +37,29 @@ def test_images_of_the_wrong_shape_are_named(name, shape):
         sw.create_model(name)(torch.zeros(shape))
 
 
+def test_a_positional_readout_names_images_of_another_size():
+    with pytest.raises(sw.SpikewiseError, match="Resize them"):
+        sw.create_model("vt-snn-xnor", input_shape=(28, 28))(torch.zeros(2, 3, 40, 40))
+
+
+def test_a_positional_readout_finds_what_only_position_tells():
+    """The classes hold the same blob in two places, far from any border."""
+    torch.manual_seed(0)
+    labels, images = torch.arange(48) % 2, 0.1 * torch.rand(48, 1, 32, 32)
+    images[0::2, :, 8:12, 8:12] += 1
+    images[1::2, :, 16:20, 16:20] += 1
+    model = sw.create_model("vt-snn-xnor", in_channels=1, input_shape=(32, 32))
+    optimizer = torch.optim.AdamW(model.parameters(), 4e-3)
+    for batch in torch.arange(32).repeat(3).split(8):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(images[batch]).mean(0), labels[batch]).backward()
+        optimizer.step()
+    refresh_statistics(model, [images[:32]])
+    assert torch.equal(
+        sw.infer(sw.freeze(model), images[32:], sw.FixedSteps(2)).logits.argmax(1), labels[32:]
+    )
+
+
 def test_the_papers_scan_gives_252_tokens():
     model = sw.freeze(sw.create_model("vt-snn"))
     grids = []

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from spikewise.models.network import SpikingNetwork, TokenMean
+from spikewise.models.network import SpikingNetwork
+from spikewise.models.readout import TokenMean, build_classifier
 from spikewise.models.transformer import (
     AttentionSettings,
     BlockSettings,
     StemSettings,
-    build_classifier,
     build_stem,
 )
 from spikewise.nn import Chain, Fire, Leaf, MaskAttention, Residual, Synapse

@@ -20,20 +20,23 @@ def check_images(images: Tensor, settings: Settings, leading_axes: int = 1) -> N
         )
 
 
-class TokenMean(nn.Module):
-    """[T, B, *space, C] -> [T, B, C]."""
-
-    def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
-        return inputs.flatten(2, -2).mean(2)
-
-
 class SpikingNetwork(nn.Module):
-    """A stem whose first layer is a `Leaf`, then blocks and a head."""
+    """A stem whose first layer is a `Leaf`, then blocks and a head.
 
-    def __init__(self, settings: SpikingSettings, stem: Chain, blocks: Chain, head: Chain) -> None:
+    An `early_head` reads the first stage, and adds its logits to the head's.
+    """
+
+    def __init__(
+        self,
+        settings: SpikingSettings,
+        stem: Chain,
+        blocks: Chain,
+        head: Chain,
+        early_head: Chain | None = None,
+    ) -> None:
         super().__init__()
         self.settings, self.steps = settings, settings.steps
-        self.stem, self.blocks, self.head = stem, blocks, head
+        self.stem, self.blocks, self.head, self.early_head = stem, blocks, head, early_head
 
     def forward(self, images: Tensor) -> Tensor:
         """[B, C, *space], or frames [T, B, C, *space] -> each step's logits [T, B, classes]."""
@@ -51,7 +54,9 @@ class SpikingNetwork(nn.Module):
         state = dict(state or {})
         return self._respond(encoded, state), state
 
-    def _respond(self, activations: Tensor, state: State | None) -> Tensor:
+    def _respond(self, encoded: Tensor, state: State | None) -> Tensor:
+        activations = encoded
         for layer in islice(self.stem, 1, None):
             activations = layer(activations, state)
-        return self.head(self.blocks(activations, state), state)
+        logits = self.head(self.blocks(activations, state), state)
+        return logits if self.early_head is None else logits + self.early_head(encoded, state)

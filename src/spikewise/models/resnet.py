@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from spikewise.models.ann import Ann, layer_types
-from spikewise.models.network import SpikingNetwork, TokenMean
+from spikewise.models.network import SpikingNetwork
+from spikewise.models.readout import TokenMean, build_classifier
 from spikewise.models.settings import Settings, SpikingSettings
-from spikewise.models.transformer import build_classifier
 from spikewise.nn import Chain, Leaf, Residual, Synapse
 from spikewise.ops.pool.reference import Pool
 from spikewise.ops.synapse.reference import FedBy

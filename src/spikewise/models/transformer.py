@@ -1,14 +1,11 @@
 """Transformers whose residuals add spikes: VT-SNN, Spikformer and the α-XNOR ViT."""
 
-import math
 from dataclasses import dataclass
 
-from torch import Tensor, nn
-
-from spikewise.errors import SpikewiseError
-from spikewise.models.network import SpikingNetwork, TokenMean
+from spikewise.models.network import SpikingNetwork
+from spikewise.models.readout import TokenMean, build_classifier, build_positional
 from spikewise.models.settings import MAX_DEPTH, SpikingSettings
-from spikewise.nn import Chain, Fire, Leaf, Residual, State, Synapse, XnorAttention
+from spikewise.nn import Chain, Fire, Leaf, Residual, Synapse, XnorAttention
 from spikewise.ops.pool.reference import pooled_space
 from spikewise.ops.synapse.reference import FedBy
 
@@ -67,7 +64,7 @@ class TransformerSettings(AttentionSettings, StemSettings):
     wiring: str = "release"
     """"printed" follows VT-SNN's equations: a neuron before the blocks and none after the projection."""
     readout: str = "mean"
-    """"positional" gives every token its own weights in the head, and needs input_shape."""
+    """"positional" gives each token, and each cell of a counted first stage, its own weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,22 +72,6 @@ class TransformerSettings(AttentionSettings, StemSettings):
         self.require_choice("readout", "mean", "positional")
         if self.readout == "positional":
             self.require("input_shape", self.input_shape is not None, "the images' size for this readout")
-
-
-class TokenRow(nn.Module):
-    """[T, B, *space, C] -> [T, B, tokens·C], scaled so that the head's step size suits any token count."""
-
-    def __init__(self, space: tuple[int, ...]) -> None:
-        super().__init__()
-        self.space = space
-
-    def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
-        if inputs.shape[2:-1] != self.space:
-            raise SpikewiseError(
-                f"The images give a grid of {list(inputs.shape[2:-1])} tokens, but the model reads "
-                f"{list(self.space)}. Resize them to its input_shape."
-            )
-        return inputs.flatten(2) * math.prod(self.space) ** -0.5
 
 
 def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
@@ -123,17 +104,14 @@ def build_block(settings: TransformerSettings) -> Chain:
     return Chain(attend, mix)
 
 
-def build_classifier(features: int, classes: int, fed_by: FedBy = "values") -> Leaf:
-    return Leaf(features, classes, fed_by=fed_by, bias=True, norm=False, neuron=None)
-
-
-def build_head(settings: TransformerSettings) -> Chain:
+def build_heads(settings: TransformerSettings, first_width: int) -> tuple[Chain, Chain | None]:
     if settings.readout == "mean":
-        return Chain(TokenMean(), build_classifier(settings.width, settings.num_classes))
-    space = settings.input_shape or ()
+        return Chain(TokenMean(), build_classifier(settings.width, settings.num_classes)), None
+    spaces = [settings.input_shape or ()]
     for pool in settings.pools:
-        space = space if pool == "none" else pooled_space(space)
-    return Chain(TokenRow(space), build_classifier(math.prod(space) * settings.width, settings.num_classes))
+        spaces.append(spaces[-1] if pool == "none" else pooled_space(spaces[-1]))
+    early = build_positional(spaces[1], first_width, settings) if settings.pools[0] == "count" else None
+    return build_positional(spaces[-1], settings.width, settings), early
 
 
 def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
@@ -145,4 +123,6 @@ def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
     if settings.wiring == "printed":
         blocks.append(Fire(settings.make_neuron()))
     blocks.extend(build_block(settings) for _ in range(settings.depth))
-    return SpikingNetwork(settings, stem, blocks, build_head(settings))
+    return SpikingNetwork(
+        settings, stem, blocks, *build_heads(settings, stem[0].get_parameter("weight").shape[0])
+    )

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from spikewise.nn.backends import Fusable
 from spikewise.nn.fire import Fire, State
+from spikewise.nn.statistics import Tracker
 from spikewise.ops.attention.reference import xnor_attention
 from spikewise.ops.neuron.reference import LIF, Neuron
 from spikewise.theory import attention_affine
@@ -13,7 +14,7 @@ ATTENTION_NEURON = LIF(threshold=0.5)
 INITIAL_RATE = 0.1
 
 
-class XnorAttention(Fusable):
+class XnorAttention(Fusable, Tracker):
     """SN((k·Score + b)·V), with k and b from the firing rates of Q, K and V.
 
     The rates are tracked as batch norm tracks its statistics. A fixed `gain` replaces them by k = gain
@@ -21,7 +22,6 @@ class XnorAttention(Fusable):
     """
 
     rates: Tensor
-    num_batches_tracked: Tensor
 
     def __init__(
         self,
@@ -34,13 +34,7 @@ class XnorAttention(Fusable):
         super().__init__()
         self.heads, self.dim, self.alpha, self.gain = heads, width // heads, alpha, gain
         self.fire = Fire(neuron)
-        self.momentum: float | None = 0.1
         self.register_buffer("rates", torch.full((3,), INITIAL_RATE))
-        self.register_buffer("num_batches_tracked", torch.tensor(0))
-
-    def reset_running_stats(self) -> None:
-        self.rates.fill_(INITIAL_RATE)
-        self.num_batches_tracked.zero_()
 
     def affine(self, tokens: int, rates: Tensor | None = None) -> tuple[float | Tensor, float | Tensor]:
         """k and b, from the stored rates unless others are given."""
@@ -67,8 +61,7 @@ class XnorAttention(Fusable):
     @torch.no_grad()
     def _track_rates(self, qkv: Tensor) -> Tensor:
         rates = qkv.flatten(0, -2).mean(0, dtype=self.rates.dtype).view(3, -1).mean(1)
-        self.num_batches_tracked += 1
-        self.rates.lerp_(rates, self.momentum or 1 / self.num_batches_tracked.item())
+        self.track(self.rates, rates)
         return rates
 
     def extra_repr(self) -> str:

@@ -7,6 +7,26 @@ import torch
 from torch import Tensor, nn
 
 
+class Tracker(nn.Module):
+    """A layer that keeps a running average as batch norm does, under the same names."""
+
+    num_batches_tracked: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.momentum: float | None = 0.1
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    def reset_running_stats(self) -> None:
+        """With no momentum, the next batch then replaces the average."""
+        self.num_batches_tracked.zero_()
+
+    @torch.no_grad()
+    def track(self, average: Tensor, batch_value: Tensor) -> None:
+        self.num_batches_tracked += 1
+        average.lerp_(batch_value, self.momentum or 1 / self.num_batches_tracked.item())
+
+
 @torch.no_grad()
 def refresh_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
     """Set batch-norm statistics and attention rates to their plain averages over `batches`.

@@ -51,7 +51,7 @@ _PUBLISHED_LOSS = {"vt-snn": "evidential"}
 _OWN_MODEL = "vt-snn-xnor"
 _MAX_EVIDENTIAL_CLASSES = 5
 # Voxels or pixels that a default run passes through: a few minutes on two cores.
-_WORK = 5e8
+_WORK = 3.6e8
 
 
 def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classes: int) -> Recipe:
@@ -62,11 +62,10 @@ def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classe
     space = shape[1:]
     affordable = round(_WORK / (count * math.prod(space)))
     settings: dict[str, Any]
-    if len(space) == 3:
+    if len(space) == 3:  # Volumes are not shifted: that would undo their registration.
         settings = {"epochs": _clamp(affordable, 20, 40), "batch_size": _clamp(count // 64, 8, 16)}
-        settings["max_shift"] = 1
     else:
-        settings = {"epochs": _clamp(affordable, 10, 100), "batch_size": _clamp(count // 64, 32, 128)}
+        settings = {"epochs": _clamp(affordable, 8, 100), "batch_size": _clamp(count // 64, 32, 128)}
         settings["max_shift"] = _clamp(min(space) // 14, 1, 16)
 
     if model_name != _OWN_MODEL:

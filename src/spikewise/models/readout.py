@@ -1,0 +1,69 @@
+"""From spikes to logits: by their mean over tokens, or by a weight for each position."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from spikewise.errors import SpikewiseError
+from spikewise.models.settings import SpikingSettings
+from spikewise.nn import Chain, Leaf, State
+from spikewise.nn.statistics import Tracker
+from spikewise.ops.pool.reference import pool, pooled_space
+from spikewise.ops.synapse.reference import FedBy
+
+MOST_CELLS = 24 * 28 * 24
+"""A whole brain in cells of 8 mm."""
+GAIN = 8.0
+
+
+class TokenMean(nn.Module):
+    """[T, B, *space, C] -> [T, B, C]."""
+
+    def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
+        return inputs.flatten(2, -2).mean(2)
+
+
+class Departures(Tracker):
+    """[T, B, *space, C] -> [T, B, cells·C]: how far each cell's count is from its mean at that step.
+
+    Registered scans are much alike. Left in, what they share would swamp the gradient of what they do not.
+    """
+
+    means: Tensor
+
+    def __init__(self, space: tuple[int, ...], channels: int, steps: int) -> None:
+        cells, halvings = space, 0
+        while math.prod(cells) > MOST_CELLS:
+            cells, halvings = pooled_space(cells), halvings + 1
+        super().__init__()
+        self.space, self.halvings, self.features = space, halvings, math.prod(cells) * channels
+        self.register_buffer("means", torch.zeros(steps, 1, self.features))
+
+    def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
+        if inputs.shape[2:-1] != self.space:
+            raise SpikewiseError(
+                f"The images give a grid of {list(inputs.shape[2:-1])} cells, but the model reads "
+                f"{list(self.space)}. Resize them to its input_shape."
+            )
+        for _ in range(self.halvings):
+            inputs = pool(inputs, "count") / 2 ** len(self.space)
+        counts = inputs.flatten(2)
+        done = int(state[self][0]) if state and self in state else 0
+        if state is not None:
+            state[self] = torch.full(counts.shape[1:2], done + len(counts))
+        steps = torch.arange(done, done + len(counts)).clamp(max=len(self.means) - 1)
+        mean = counts.mean(1, keepdim=True) if self.training else self.means[steps]
+        if self.training:
+            self.track(self.means, self.means.index_put((steps,), mean.detach().to(self.means.dtype)))
+        # With this scale, one learning rate moves the logits alike for any number of cells.
+        return (counts - mean) * (GAIN / math.sqrt(counts.shape[2]))
+
+
+def build_classifier(features: int, classes: int, fed_by: FedBy = "values") -> Leaf:
+    return Leaf(features, classes, fed_by=fed_by, bias=True, norm=False, neuron=None)
+
+
+def build_positional(space: tuple[int, ...], channels: int, settings: SpikingSettings) -> Chain:
+    departures = Departures(space, channels, settings.steps)
+    return Chain(departures, build_classifier(departures.features, settings.num_classes))

@@ -52,6 +52,7 @@ _OWN_MODEL = "vt-snn-xnor"
 _MAX_EVIDENTIAL_CLASSES = 5
 # Voxels or pixels that a default run passes through: a few minutes on two cores.
 _WORK = 3.6e8
+_EPOCHS_TO_OVERFIT = 20
 
 
 def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classes: int) -> Recipe:
@@ -65,8 +66,9 @@ def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classe
     if len(space) == 3:  # Volumes are not shifted: that would undo their registration.
         settings = {"epochs": _clamp(affordable, 20, 40), "batch_size": _clamp(count // 64, 8, 16)}
     else:
-        settings = {"epochs": _clamp(affordable, 8, 100), "batch_size": _clamp(count // 64, 32, 128)}
-        settings["max_shift"] = _clamp(min(space) // 14, 1, 16)
+        settings = {"epochs": _clamp(affordable, 6, 100), "batch_size": _clamp(count // 64, 32, 128)}
+        if settings["epochs"] >= _EPOCHS_TO_OVERFIT:
+            settings["max_shift"] = _clamp(min(space) // 14, 1, 16)
 
     if model_name != _OWN_MODEL:
         settings |= {"loss": _PUBLISHED_LOSS.get(model_name, "cross-entropy"), "loss_steps": "final"}

@@ -43,7 +43,12 @@ class FrozenLeaf(Frozen):
 
     def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
         plan = self.plan
-        operands = plan.compact(inputs if self.reads_bits else inputs.float()), self.weights, self.scale, self.shift
+        operands = (
+            plan.compact(inputs if self.reads_bits else inputs.float()),
+            self.weights,
+            self.scale,
+            self.shift,
+        )
         if self.neuron is None:
             current = with_channels(plan.respond(*operands), plan.out_channels)
             current = current.expand(steps or -1, *current.shape[1:])

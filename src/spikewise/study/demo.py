@@ -9,20 +9,8 @@ from spikewise.study.folder import RunFolder
 from spikewise.study.settings import Settings
 from spikewise.study.workers import Workers
 
-# Three folds and the final model are four jobs, which keep two cores busy. So few scans give only 60 updates,
-# in which a small network at a high rate learns the effect and the default one does not.
-SETTINGS = {
-    "label": "diagnosis",
-    "folds": 3,
-    "voxel_size": 8,
-    "epochs": 20,
-    "learning_rate": 0.02,
-    "max_shift": 0,
-    "width": 32,
-    "depth": 1,
-    "heads": 4,
-    "pools": ["count", "count"],
-}
+# Three folds and the final model are four jobs, which keep two cores busy.
+SETTINGS = {"label": "diagnosis", "folds": 3, "epochs": 10}
 
 
 def run_demo(folder: RunFolder, workers: Workers) -> None:

@@ -51,13 +51,18 @@ def test_a_small_validation_part_leaves_the_weights_alone_and_may_be_empty(tmp_p
     assert {epoch.validation_loss for epoch in blind.history} == {None}
 
 
-def test_the_best_epoch_is_the_one_returned(tmp_path):
-    samples, labels = bright_halves()
-    labels[32:] = 1 - labels[32:]  # so that validation gets worse as the model learns
-    fitted = fit_toy(tmp_path / "c", data=(samples, labels), epochs=8, keep_epoch="best", warmup_epochs=2)
-    scores = [epoch.validation_accuracy for epoch in fitted.history]
-    assert scores[fitted.epoch - 1] == max(scores) > scores[-1]
-    assert accuracy(fitted.model, samples, labels, np.arange(32, 40)) == max(scores)
+def test_the_best_epoch_is_the_one_returned(tmp_path, monkeypatch):
+    accuracies, seen = [0.6, 0.9, 0.7, 0.8], []
+
+    def scripted(logits, labels):
+        seen.append(logits)
+        return 1.0, accuracies[len(seen) - 1]
+
+    monkeypatch.setattr("spikewise.training.fit.validation_scores", scripted)
+    fitted = fit_toy(tmp_path / "c", epochs=4, keep_epoch="best")
+    returned = step_logits(fitted.model, bright_halves()[0], np.arange(32, 40), 16)
+    assert fitted.epoch == 2
+    assert [torch.equal(returned, logits) for logits in seen] == [False, True, False, False]
 
 
 def test_validations_are_spread_over_the_run(tmp_path):

@@ -10,7 +10,7 @@ demo: .venv/.installed
 test: .venv/.installed
 	$(BIN)/pytest -m "not slow"
 
-test-slow: .venv/.peers
+test-slow: .venv/.peers .venv/.slow
 	$(BIN)/pytest -m slow
 
 test-all: test test-slow
@@ -32,6 +32,10 @@ bench: .venv/.peers
 
 .venv/.lint: .venv/.installed
 	$(INSTALL) --group lint
+	touch $@
+
+.venv/.slow: .venv/.installed
+	$(INSTALL) --constraint constraints.txt --editable ".[cluster,gpu,onnx]" --group slow
 	touch $@
 
 # Without their dependencies, which would bring torchvision and with it another torch.

@@ -22,6 +22,8 @@ class Recipe(BaseModel):
     warmup_epochs: NonNegative = 2
     weight_decay: NonNegative = 0.05
     average_epochs: NonNegative = 0
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    compile: bool = False
 
     loss: Literal["evidential", "cross-entropy"] = "evidential"
     loss_steps: Literal["every", "final"] = "every"

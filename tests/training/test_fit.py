@@ -134,3 +134,13 @@ def test_a_non_finite_run_stops_and_keeps_the_last_good_checkpoint(tmp_path, mod
         fit_toy(tmp_path / "a", on_epoch=lambda epoch: setattr(samples, "spoilt", True), **options)
     samples.spoilt = False
     assert same_run(fit_toy(tmp_path / "a", **options), fit_toy(tmp_path / "b", **options))
+
+
+def test_initial_weights_replace_the_random_ones_and_belong_to_the_run(tmp_path):
+    weights = dict(fit_toy(tmp_path / "a", seed=1).model.named_parameters())
+    fresh = next(iter(weights))
+    initial = {name: tensor.detach() for name, tensor in weights.items() if name != fresh}
+    tuned = fit_toy(tmp_path / "b", epochs=1, learning_rate=1e-9, initial=initial).model.state_dict()
+    assert [name for name in weights if not torch.allclose(tuned[name], weights[name], atol=1e-6)] == [fresh]
+    with pytest.raises(SpikewiseError, match="other data or settings"):
+        fit_toy(tmp_path / "b", epochs=1, learning_rate=1e-9)

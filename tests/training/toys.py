@@ -38,13 +38,11 @@ def bright_halves(count=48, shape=(1, 12, 12)):
 def fit_toy(checkpoint, *, model="vt-snn-xnor", settings=TINY, data=None, train=32, validation=8, **options):
     """Fit on the first `train` samples and validate on the next. Other keywords go to `fit` or the recipe."""
     samples, labels = data or bright_halves()
-    seed, on_epoch = options.pop("seed", 0), options.pop("on_epoch", None)
+    given = {key: options.pop(key) for key in list(options) if key not in Recipe.model_fields}
     recipe = Recipe(**{"epochs": 3, "batch_size": 16} | options)
     parts = np.arange(train), np.arange(train, train + validation)
-    return fit(
-        model, settings, recipe, samples, labels, 2, *parts,
-        seed=seed, checkpoint=checkpoint, device="cpu", on_epoch=on_epoch,
-    )  # fmt: skip
+    keywords = {"seed": 0, "checkpoint": checkpoint, "device": "cpu"} | given
+    return fit(model, settings, recipe, samples, labels, 2, *parts, **keywords)
 
 
 def same_weights(first, second):

@@ -40,6 +40,19 @@ Positive = Annotated[
 FoldColumn = Annotated[
     str | None, Option("--fold-column", metavar="COLUMN", help="The column that holds your own folds.")
 ]
+Covariates = Annotated[
+    str | None,
+    Option("--covariates", metavar="A,B", help="Columns, such as age and sex, that the scans must beat."),
+]
+Site = Annotated[
+    str | None,
+    Option(
+        "--site",
+        metavar="COLUMN",
+        help="The column that holds the site: results by site, and folds that each leave a site out.",
+    ),
+]
+By = Annotated[str | None, Option("--by", metavar="A,B", help="Columns by which to break the results down.")]
 
 Space = Annotated[
     str | None,
@@ -54,6 +67,9 @@ VoxelSize = Annotated[
 ]
 
 Model = Annotated[str | None, Option("--model", metavar="NAME", help="The model. Default: vt-snn-xnor.")]
+Init = Annotated[
+    str | None, Option("--init", metavar="MODEL", help="A model.safetensors whose weights to start from.")
+]
 Epochs = Annotated[
     int | None, Option("--epochs", metavar="N", help="Passes over the data. Default: from the data's size.")
 ]

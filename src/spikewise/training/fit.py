@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -50,12 +50,14 @@ def fit(
     seed: int,
     checkpoint: Path,
     device: str | torch.device = "auto",
+    initial: Mapping[str, Tensor] | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Fitted:
     """Train on `train_indices`, and choose the epoch and the exit threshold on `validation_indices`.
 
     No other sample or label is read, and validation may be empty. The data decide the model's classes,
     channels and shape. A run continues from `checkpoint`, and a finished one returns at once.
+    `initial` holds weights to start from, in place of any or all of the random ones.
     `on_epoch` hears of every epoch in order, including those that the checkpoint already holds.
     """
     device = resolve_device(device)
@@ -66,6 +68,7 @@ def fit(
     settings = settings_for_data(model_name, model_settings, samples.shape, num_classes)
     run = [model_name, settings, recipe.model_dump(), int(seed), samples.fingerprint]
     run += [[part.tolist(), labels[part].tolist()] for part in (train, validation)]
+    run.append({name: _digest(tensor) for name, tensor in sorted((initial or {}).items())})
     store = Checkpoint(
         checkpoint, identity=hashlib.sha256(json.dumps(run, default=repr).encode()).hexdigest()
     )
@@ -79,11 +82,16 @@ def fit(
             check_memory(model_name, settings, recipe, len(train), device)
         torch.manual_seed(seed)
         model: nn.Module = create_model(model_name, **settings)
+        model.load_state_dict(initial or {}, strict=False)
         if len(state.history) < recipe.epochs:
             trainer = Trainer(model.to(device), recipe, samples, labels, num_classes, train, seed)
             _run_epochs(trainer, validation, state, store, report)
     model.cpu().load_state_dict(state.kept)
     return Fitted(model.eval(), state.threshold, state.kept_epoch, tuple(state.history), tuple(state.notes))
+
+
+def _digest(tensor: Tensor) -> str:
+    return hashlib.sha256(tensor.numpy(force=True).tobytes()).hexdigest()
 
 
 def settings_for_data(

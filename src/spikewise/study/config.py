@@ -17,7 +17,8 @@ from spikewise.files import write_text
 MAX_CONFIG_BYTES = 2**20
 _PACKAGES = ("spikewise", "torch", "numba", "numpy", "niimath", "scikit-learn")
 # Columns and classes may be called 007 or true, so these values are never read as TOML.
-_TEXT_KEYS = {"label", "subject", "positive", "fold_column", "channels", "model", "models"}
+_LIST_KEYS = {"channels", "covariates", "by"}
+_TEXT_KEYS = {"label", "subject", "positive", "fold_column", "site", "init", "model", "models", *_LIST_KEYS}
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
 
@@ -52,7 +53,7 @@ def gather(
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals and text):
             raise SpikewiseError(f"--set {assignment} is not KEY=VALUE. Write it like --set alpha=0.3.")
-        parts = _COMMA_OUTSIDE_BRACKETS.split(text) if sweeping and key != "channels" else [text]
+        parts = _COMMA_OUTSIDE_BRACKETS.split(text) if sweeping and key not in _LIST_KEYS else [text]
         config.set(key, *(_parse(key, part.strip()) for part in parts))
     if config.sweep and not sweeping:
         raise SpikewiseError(

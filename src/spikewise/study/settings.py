@@ -42,6 +42,10 @@ class Design(BaseModel):
     channels: Names | None = None
     image_size: int | None = Field(None, ge=8, le=4096)
     fold_column: str | None = None
+    site: str | None = None
+    by: Names | None = None
+    covariates: Names | None = None
+    init: str | None = None
     folds: int = Field(DEFAULT_FOLDS, ge=2, le=1000)
     validation_fraction: float = Field(0.15, ge=0, le=0.5)
     test_fraction: float = Field(0.2, gt=0, le=0.5)

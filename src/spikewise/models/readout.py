@@ -53,7 +53,11 @@ class Departures(Tracker):
         if state is not None:
             state[self] = torch.full(counts.shape[1:2], done + len(counts))
         steps = torch.arange(done, done + len(counts)).clamp(max=len(self.means) - 1)
-        mean = counts.mean(1, keepdim=True) if self.training else self.means[steps]
+        mean = (
+            self.mean_over_devices(counts.mean(1, keepdim=True), counts.shape[1])
+            if self.training
+            else self.means[steps]
+        )
         if self.training:
             self.track(self.means, self.means.index_put((steps,), mean.detach().to(self.means.dtype)))
         # With this scale, one learning rate moves the logits alike for any number of cells.

@@ -5,7 +5,7 @@ from spikewise.nn.backends import reference_path
 from spikewise.nn.blocks import Chain, Residual
 from spikewise.nn.fire import Fire, State
 from spikewise.nn.leaf import Leaf
-from spikewise.nn.statistics import refresh_statistics
+from spikewise.nn.statistics import refresh_statistics, share_statistics
 from spikewise.ops.neuron.reference import LIF, Sigmoid, spike
 from spikewise.ops.synapse.reference import Synapse
 
@@ -22,5 +22,6 @@ __all__ = [
     "XnorAttention",
     "reference_path",
     "refresh_statistics",
+    "share_statistics",
     "spike",
 ]

@@ -61,6 +61,7 @@ class XnorAttention(Fusable, Tracker):
     @torch.no_grad()
     def _track_rates(self, qkv: Tensor) -> Tensor:
         rates = qkv.flatten(0, -2).mean(0, dtype=self.rates.dtype).view(3, -1).mean(1)
+        rates = self.mean_over_devices(rates, qkv.shape[1])
         self.track(self.rates, rates)
         return rates
 

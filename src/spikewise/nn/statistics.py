@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from spikewise.ops.norm.reference import count_batch, track_moments
+from spikewise.ops.norm.sharing import Sharing, sharing_of
+
 
 class Tracker(nn.Module):
     """A layer that keeps a running average as batch norm does, under the same names."""
@@ -23,8 +26,56 @@ class Tracker(nn.Module):
 
     @torch.no_grad()
     def track(self, average: Tensor, batch_value: Tensor) -> None:
-        self.num_batches_tracked += 1
-        average.lerp_(batch_value, self.momentum or 1 / self.num_batches_tracked.item())
+        average.lerp_(batch_value, count_batch(self))
+
+    def mean_over_devices(self, own_mean: Tensor, samples: int) -> Tensor:
+        """A mean over this process's `samples` -> that over everyone's. Gradients pass through it."""
+        sharing = sharing_of(self)
+        return own_mean if sharing is None else sharing.mean(own_mean, samples)[0].to(own_mean.dtype)
+
+
+class _SharedNorm(nn.modules.batchnorm._BatchNorm):
+    """PyTorch's own `SyncBatchNorm` refuses the CPU."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        sharing = sharing_of(self)
+        if sharing is None:
+            return super().forward(inputs)
+        values = inputs.movedim(1, -1).to(torch.promote_types(inputs.dtype, torch.float32))
+        variance, mean = torch.var_mean(values, tuple(range(values.ndim - 1)), correction=0)
+        mean, variance, count = sharing.moments(mean, variance, values.numel() // self.num_features)
+        if self.track_running_stats:
+            track_moments(self, mean, variance, count)
+        values = (values - mean.to(values.dtype)) * (variance + self.eps).rsqrt().to(values.dtype)
+        return (values * self.weight + self.bias if self.affine else values).movedim(-1, 1).to(inputs.dtype)
+
+
+class SharedNorm1d(_SharedNorm, nn.BatchNorm1d):
+    pass
+
+
+class SharedNorm2d(_SharedNorm, nn.BatchNorm2d):
+    pass
+
+
+class SharedNorm3d(_SharedNorm, nn.BatchNorm3d):
+    pass
+
+
+_SHARED = {nn.BatchNorm1d: SharedNorm1d, nn.BatchNorm2d: SharedNorm2d, nn.BatchNorm3d: SharedNorm3d}
+
+
+def share_statistics(model: nn.Module, group: Any = None) -> None:
+    """In training, take batch norm's statistics and every tracked mean over all processes of `group`.
+
+    Shares may differ in size, but every process must run the same number of training passes. With
+    gradients averaged, and each loss weighted by its share, a step is that of the joined batch.
+    Eval mode communicates nothing, and the model's `state_dict` keeps its form.
+    """
+    for layer in model.modules():
+        layer.__class__ = _SHARED.get(type(layer), type(layer))  # type: ignore[arg-type]
+        if isinstance(layer, Tracker | _SharedNorm):
+            layer.sharing = Sharing(group)  # type: ignore[assignment]
 
 
 @torch.no_grad()

@@ -25,6 +25,8 @@ from spikewise.ops.jit.buffers import CACHE_LINE
 from spikewise.ops.jit.pointers import WORD, inline, primitive
 
 JOB_BYTES = 1024
+NEVER_COMPILED = {"autograd", "cuda", "reference", "sharing"}
+"""Files and folders that no kernel here is made from, so that editing them recompiles nothing."""
 _pool = threading.Lock()  # Numba's fallback threading layer aborts on concurrent launches.
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork. With the lock held for good, the child stays on one thread.
@@ -33,7 +35,8 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _source_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = [path for path in paths if not {path.stem, path.parent.name} & NEVER_COMPILED]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

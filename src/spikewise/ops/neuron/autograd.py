@@ -16,6 +16,7 @@ from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics, fire, fire_backward
 from spikewise.ops.neuron.reference import LIF
 from spikewise.ops.norm.cpu import blend_, moments
+from spikewise.ops.norm.sharing import sharing_of
 from spikewise.ops.pool.cpu import count_pool, max_pool
 from spikewise.ops.pool.reference import Pool
 
@@ -33,9 +34,12 @@ def _statistics(current: Tensor, norm: Any) -> tuple[np.ndarray, np.ndarray]:
     if not norm.training:
         return running_mean, running_variance
     count = current.numel() // current.shape[-1]
+    mean, variance = (moment[: norm.num_features] for moment in moments(current))
+    if sharing := sharing_of(norm):
+        shared = sharing.moments(torch.from_numpy(mean), torch.from_numpy(variance), count)
+        mean, variance, count = shared[0].numpy(), shared[1].numpy(), int(shared[2])
     if count == 1:
         raise ValueError("Batch norm needs more than one value per channel to train. Use a larger batch.")
-    mean, variance = (moment[: norm.num_features] for moment in moments(current))
     batches = norm.num_batches_tracked.numpy()
     batches += 1
     momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
@@ -64,6 +68,7 @@ class _NormFirePool(torch.autograd.Function):
         maxima = max_pool(bits) if pool == "max" else None
         ctx.save_for_backward(current, None if maxima is None else bits, maxima)
         ctx.settings = numbers, norm is not None, norm is not None and norm.training, dynamics, pool
+        ctx.sharing = None if norm is None else sharing_of(norm)
         if pool == "count":
             return count_pool(bits, channels)
         return packing.unpack(bits if maxima is None else maxima, channels)
@@ -79,9 +84,12 @@ class _NormFirePool(torch.autograd.Function):
             return with_channels(grad, channels), *[None] * 5
         scale, _, mean, spread = numbers
         grad_bias, grad_weight = sums[0], sums[1] * spread
-        share = scale * (-width / current.numel() if by_batch else 0.0)
-        slope = share * grad_weight * spread
-        blend_(grad, current, np.array([scale, slope, share * grad_bias - slope * mean], np.float32))
+        count = current.numel() // width
+        means = sums * (by_batch / count)
+        if ctx.sharing:
+            means = ctx.sharing.mean(torch.from_numpy(means), count)[0].numpy()
+        slope = -scale * means[1] * spread * spread
+        blend_(grad, current, np.array([scale, slope, -scale * means[0] - slope * mean], np.float32))
         parameters = (
             torch.from_numpy(each[:channels].astype(np.float32)) for each in (grad_weight, grad_bias)
         )

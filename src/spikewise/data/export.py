@@ -43,13 +43,13 @@ def export_scans(
     for path, name, result in track(named, "Writing", total=len(paths)):
         if isinstance(result, PreparedScan):
             try:
-                _write_new(dict(zip(_targets(out, name), _render(path, name, result, settings), strict=True)))
+                write_new(dict(zip(_targets(out, name), _render(path, name, result, settings), strict=True)))
             except SpikewiseError as error:
                 result = error
         yield path, result
 
 
-def distinct_names(paths: Sequence[Path]) -> list[str]:
+def distinct_names(paths: Sequence[Path], endings: Sequence[str] = ENDINGS) -> list[str]:
     """Each scan's name; where two would share an output, with their folders in front, or else a number."""
     namesakes = defaultdict(list)
     for path in paths:
@@ -60,7 +60,7 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
         folders = path.absolute().parent.parts[shared[scan_name(path).casefold()] :]
         name = base = "_".join([*(folder for folder in folders if folder != ".."), scan_name(path)])
         number = 1
-        while taken & (files := {(name + ending).casefold() for ending in ENDINGS}):
+        while taken & (files := {(name + ending).casefold() for ending in endings}):
             number += 1
             name = f"{base}_{number}"
         taken |= files
@@ -87,13 +87,20 @@ def _targets(out: Path, name: str) -> list[Path]:
 
 def _render(path: Path, name: str, prepared: PreparedScan, settings: ScanSettings) -> list[bytes]:
     voxels = np.load(prepared.file)[0]
-    images = to_image(Volume(voxels, settings.affine), "mni"), to_image(native_mask(path, prepared))
+    volumes = nifti_bytes(Volume(voxels, settings.affine), "mni"), nifti_bytes(native_mask(path, prepared))
     picture = io.BytesIO()
     draw_prepared(prepared, settings.voxel_size, name).save(picture, "PNG")
-    return [*(gzip.compress(image.to_bytes(), 3, mtime=0) for image in images), picture.getvalue()]
+    return [*volumes, picture.getvalue()]
 
 
-def _write_new(contents: dict[Path, bytes]) -> None:
+def nifti_bytes(volume: Volume, space: str = "scanner", description: str = "") -> bytes:
+    """A .nii.gz file that is the same in every run."""
+    image = to_image(volume, space)
+    image.header["descrip"] = description.encode("ascii", "replace")
+    return gzip.compress(image.to_bytes(), 3, mtime=0)
+
+
+def write_new(contents: dict[Path, bytes]) -> None:
     """Write all the files, or none if one would replace anything but its own double."""
     for target, content in contents.items():
         taken = target.is_symlink() or target.exists()

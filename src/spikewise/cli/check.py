@@ -15,6 +15,8 @@ def check(
     channels: options.Channels = None,
     positive: options.Positive = None,
     fold_column: options.FoldColumn = None,
+    covariates: options.Covariates = None,
+    site: options.Site = None,
     folds: Annotated[
         int | None,
         typer.Option(metavar="N", min=2, help="The folds to fill. Default: the data's own split, or else 5."),
@@ -41,7 +43,9 @@ def check(
         scans=scans,
         fold_column=fold_column,
         positive=positive,
-        channels=[name.strip() for name in channels.split(",")] if channels else None,
+        channels=_names(channels),
+        covariates=_names(covariates),
+        site=site,
         folds=folds,
         jobs=jobs,
     )
@@ -53,3 +57,7 @@ def check(
     if result.problems:
         raise typer.Exit(1)
     typer.echo("\nNo problems found.")
+
+
+def _names(text: str | None) -> list[str] | None:
+    return [name.strip() for name in text.split(",")] if text else None

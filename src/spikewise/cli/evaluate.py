@@ -1,5 +1,9 @@
 """`spikewise evaluate`."""
 
+from typing import Annotated
+
+from typer import Option, echo
+
 from spikewise.cli import options
 
 
@@ -10,14 +14,20 @@ def evaluate(
     label: options.Label = None,
     subject: options.Subject = None,
     positive: options.Positive = None,
+    site: Annotated[
+        str | None,
+        Option("--site", metavar="COLUMN", help="The column that holds the site, for results by site."),
+    ] = None,
+    by: options.By = None,
     scans: options.Scans = None,
     channels: options.Channels = None,
     config: options.Config = None,
     jobs: options.Jobs = None,
 ) -> None:
-    """Score a finished model on another cohort.
+    """Score a finished model on another cohort, and certify its early exit there.
 
-    Scans that the model was trained on are left out, with their subjects' other scans.
+    Scans that the model was trained on are left out, with their subjects' other scans. Given enough
+    subjects, it writes a certified copy of the model into --out. That needs no labels.
 
     Example: spikewise evaluate study/model.safetensors other.csv --label diagnosis --out external
     """
@@ -28,7 +38,14 @@ def evaluate(
     from spikewise.study.folder import open_folder
     from spikewise.study.settings import Settings
 
-    settings = Settings(gather(config, label=label, subject=subject, positive=positive, channels=channels))
+    given = gather(
+        config, label=label, subject=subject, positive=positive, channels=channels, site=site, by=by
+    )
+    given.set("init", None)  # a study's config.toml may name a model that is gone
     with open_folder(out) as folder:
-        run_evaluation(model, Source(data, scans), settings, folder, jobs)
-        report_run(out)
+        evaluation = run_evaluation(model, Source(data, scans), Settings(given), folder, jobs)
+        if evaluation.has_results:
+            report_run(out)
+            return
+    echo(evaluation.certificate.statement)
+    echo(f"Wrote {evaluation.certified_copy or 'no certified copy'}, and no report, as there are no labels.")

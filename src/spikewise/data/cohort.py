@@ -11,6 +11,7 @@ import pandas as pd
 
 from spikewise.data import labels as labelling
 from spikewise.data.archives import Archive
+from spikewise.data.columns import Column, ColumnReader
 from spikewise.data.findings import Findings
 from spikewise.data.folders import missing_files, readable, split_name
 from spikewise.data.listing import LABEL_COLUMNS, SUBJECT_COLUMNS, Listing, file_kind, subject_key
@@ -40,6 +41,9 @@ class Cohort:
     files: list[tuple[str, ...]]  # empty for an archive
     channels: tuple[str, ...]
     archive: Archive | None
+    site: Column | None = None  # the sites that splits leave out
+    subgroups: tuple[Column, ...] = ()  # by which results are broken down
+    covariates: tuple[Column, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -63,6 +67,9 @@ def survey_cohort(
     fold_column: str | None = None,
     positive: str | None = None,
     channels: Sequence[str] | None = None,
+    site: str | None = None,
+    by: Sequence[str] | None = None,
+    covariates: Sequence[str] | None = None,
     need_labels: bool = True,
     known_classes: Sequence[str] = (),
 ) -> Cohort:
@@ -75,7 +82,8 @@ def survey_cohort(
     listing = list_source(data, findings, label=label, subject=subject, scans=scans, channels=channels)
     text, classes, positive_index = None, [], None
     with findings.collecting():
-        text = _label_text(listing, label, data, findings, need_labels, known_classes)
+        label = _label_column(listing, label, data, findings, need_labels)
+        text = _label_text(listing, label, data, known_classes)
     rows = _usable_rows(listing, text, findings)
     if text is not None:
         counts = Counter(text)
@@ -93,6 +101,14 @@ def survey_cohort(
             folds = labelling.unify(folds, labelling.label_key)
     splits = _splits(listing, rows, findings)
 
+    table = listing.table.iloc[rows].reset_index(drop=True)
+    read = ColumnReader(table, label, site, data, findings)
+    site_column = next(iter(read([site] if site else [])), None)
+    if site_column:
+        _column(listing, rows, site_column.name, findings)
+    subgroups = read([*filter(None, [site_column and site_column.name]), *(by or ()), *read.usual])
+    covariate_columns = read(covariates or ())
+
     index = {name: number for number, name in enumerate(classes)}
     files = _take(listing.files, rows) if listing.files else []
     kind = "arrays" if listing.archive else _one_kind(files, data, findings)
@@ -107,12 +123,15 @@ def survey_cohort(
         subjects=_array(subjects),
         split=_array(splits),
         folds=_array(folds),
-        table=listing.table.iloc[rows].reset_index(drop=True),
+        table=table,
         notes=tuple(findings.notes),
         origins=_take(listing.origins, rows),
         files=files,
         channels=channels,
         archive=listing.archive,
+        site=site_column,
+        subgroups=subgroups,
+        covariates=covariate_columns,
     )
 
 
@@ -124,27 +143,34 @@ def _array(values: list[str] | None) -> np.ndarray | None:
     return None if values is None else np.array(values, dtype=object)
 
 
-def _label_text(
-    listing: Listing, label: str | None, data: Path, findings: Findings, needed: bool, known: Sequence[str]
-) -> list[str] | None:
-    """Each row's class name, empty where it has none."""
+def _label_column(
+    listing: Listing, label: str | None, data: Path, findings: Findings, needed: bool
+) -> str | None:
     if listing.labels is not None:
-        if listing.archive and not all(listing.labels):
-            raise SpikewiseError(f"{data} has images without labels. Add the labels of every split.")
         if label:
             findings.notes.append(
                 f"--label {label} is not used: {data.name} has its own classes, and no table."
             )
+        return None
+    if label is not None:
+        return require_column(listing.table, label, data)
+    usual = [column for column in listing.table.columns if column_key(column) in LABEL_COLUMNS]
+    if len(usual) != 1:
+        request = f"Say with --label which column of {data} holds the class: {', '.join(listing.table)}."
+        (findings.problems if needed else findings.notes).append(request)
+        return None
+    findings.notes.append(f"The classes come from the column {usual[0]!r}; --label chooses another.")
+    return usual[0]
+
+
+def _label_text(listing: Listing, column: str | None, data: Path, known: Sequence[str]) -> list[str] | None:
+    """Each row's class name, empty where it has none."""
+    if listing.labels is not None:
+        if listing.archive and not all(listing.labels):
+            raise SpikewiseError(f"{data} has images without labels. Add the labels of every split.")
         return labelling.match_classes(listing.labels, known, str(data)) if known else listing.labels
-    if label is None:
-        usual = [column for column in listing.table.columns if column_key(column) in LABEL_COLUMNS]
-        if len(usual) != 1:
-            request = f"Say with --label which column of {data} holds the class: {', '.join(listing.table)}."
-            (findings.problems if needed else findings.notes).append(request)
-            return None
-        label = usual[0]
-        findings.notes.append(f"The classes come from the column {label!r}; --label chooses another.")
-    column = require_column(listing.table, label, data)
+    if column is None:
+        return None
     text = labelling.unify(["" if is_missing(v) else v for v in listing.table[column]], labelling.label_key)
     where = f"{data}: the column {column!r}"
     if known:

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from spikewise.data.cohort import Cohort
+from spikewise.data.sites import home_folds, site_folds
 
 _PARTS = 3  # training, validation and test
 
@@ -67,6 +68,8 @@ def split_problems(cohort: Cohort, groups: np.ndarray, folds: int | None) -> lis
         return _own_fold_problems(cohort, groups, cohort.folds)
     if not folds and cohort.split is not None:
         return unlearnable(cohort, own_parts(cohort.split, groups) == "train", "in the training part")
+    if folds and cohort.site is not None:
+        return _site_problems(cohort, groups, site_folds(cohort.site.text, cohort.labels, folds))
     purpose = f"{folds} folds" if folds else "a training, a validation and a test part"
     counts = groups_per_class(cohort.labels, groups, len(cohort.classes))
     return [
@@ -99,3 +102,15 @@ def _own_fold_problems(cohort: Cohort, groups: np.ndarray, folds: np.ndarray) ->
     for fold in np.unique(folds):
         problems += unlearnable(cohort, folds != fold, f"outside fold {fold}")
     return problems
+
+
+def _site_problems(cohort: Cohort, groups: np.ndarray, folds: np.ndarray) -> list[str]:
+    homes = home_folds(folds, groups)
+    return [
+        f"Site {fold} cannot be left out, because no other site has class {name}. A model could learn the "
+        "site instead of the label; to see whether it does, give the column to --by and --covariates, "
+        "not to --site."
+        for fold in np.unique(homes)
+        for number, name in enumerate(cohort.classes)
+        if number not in cohort.labels[(folds != fold) & (homes != fold)]
+    ]

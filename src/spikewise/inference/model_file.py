@@ -1,7 +1,7 @@
 """The model file: all that `predict` needs. docs/model-file.md describes the format."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from spikewise import __version__
 from spikewise.data.limits import MAX_PIXELS
 from spikewise.data.preprocessing import Preprocessing
 from spikewise.errors import SpikewiseError
+from spikewise.inference.calibration import Calibration
+from spikewise.inference.certificate import Certificate
+from spikewise.inference.familiarity import Familiarity
 from spikewise.inference.tensor_file import FileFormat, Tensors, join_groups, take_group
 from spikewise.models.registry import create_model
 
@@ -31,6 +34,14 @@ class SavedModel:
     preprocessing: Preprocessing
     threshold: float
     digests: frozenset[str]
+    calibration: Calibration = field(default_factory=Calibration)
+    familiarity: Familiarity | None = None
+    certificate: Certificate | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        model: Any = self.model
+        return asdict(model.settings)
 
 
 class _Header(BaseModel):
@@ -43,40 +54,54 @@ class _Header(BaseModel):
     positive: int | None = Field(ge=0, le=1)
     preprocessing: Preprocessing
     threshold: float = Field(gt=0, le=1)
+    calibration: Calibration
+    certificate: Certificate | None
 
 
 def save_model(path: Path, saved: SavedModel) -> None:
-    model: Any = saved.model
-    settings = asdict(model.settings)
-    if custom := [key for key, value in settings.items() if callable(value)]:
+    if custom := [key for key, value in saved.settings.items() if callable(value)]:
         raise SpikewiseError(
             f"A model file holds no code, so not your own {custom[0]}. Save the state_dict instead."
         )
     header = _Header(
         written_by=f"spikewise {__version__}",
         name=saved.name,
-        settings=settings,
+        settings=saved.settings,
         classes=saved.classes,
         positive=saved.positive,
         preprocessing=saved.preprocessing,
         threshold=saved.threshold,
+        calibration=saved.calibration,
+        certificate=saved.certificate,
     )
     # A tensor, as a million hashes nearly fill a safetensors header. Sorted, so that no row order shows.
     digests = torch.from_numpy(np.frombuffer(" ".join(sorted(saved.digests)).encode(), np.uint8).copy())
-    FORMAT.write(path, header, join_groups({"weights": model.state_dict()}) | {"digests": digests})
+    parts = {"weights": saved.model, "familiarity": saved.familiarity}
+    groups = {name: part.state_dict() for name, part in parts.items() if part is not None}
+    FORMAT.write(path, header, join_groups(groups) | {"digests": digests})
 
 
 def load_model(path: Path) -> SavedModel:
     header, tensors = FORMAT.read(path, _Header)
     try:
         model = _build(header, take_group(tensors, "weights"))
+        familiarity = _build_familiarity(header, take_group(tensors, "familiarity"))
         digests = frozenset(tensors["digests"].numpy().tobytes().decode().split())
     except (ValueError, TypeError, KeyError, RuntimeError) as error:
         raise FORMAT.refusal(
             path, f"describes no usable model: {str(error).splitlines()[0].rstrip('.')}"
         ) from None
     return SavedModel(
-        header.name, model, header.classes, header.positive, header.preprocessing, header.threshold, digests
+        header.name,
+        model,
+        header.classes,
+        header.positive,
+        header.preprocessing,
+        header.threshold,
+        digests,
+        header.calibration,
+        familiarity,
+        header.certificate,
     )
 
 
@@ -91,6 +116,17 @@ def _build(header: _Header, weights: Tensors) -> nn.Module:
         raise SpikewiseError("some of its weights are not finite")
     model.load_state_dict(weights, assign=True)
     return model.eval()
+
+
+def _build_familiarity(header: _Header, tensors: Tensors) -> Familiarity | None:
+    if not tensors:
+        return None
+    with torch.device("meta"):
+        familiarity = Familiarity(header.preprocessing.shape)
+    if _layout(familiarity.state_dict()) != _layout(tensors):
+        raise SpikewiseError("what it holds of its training samples does not match their shape")
+    familiarity.load_state_dict(tensors, assign=True)
+    return familiarity
 
 
 def _check_ends(header: _Header, settings: Any) -> None:

@@ -3,15 +3,18 @@
 import csv
 import os
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
 
 from spikewise.data.limits import MAX_CLASSES
 from spikewise.errors import SpikewiseError
-from spikewise.inference.loop import Result
+from spikewise.inference.calibration import Answers
+from spikewise.inference.familiarity import CHECKS
 
 _MAX_HEADER_CHARACTERS = 100 * MAX_CLASSES
+_LOW_EVIDENCE = "low evidence: the two likeliest classes are nearly tied"
 
 
 def column_names(classes: Iterable[str]) -> list[str]:
@@ -20,23 +23,30 @@ def column_names(classes: Iterable[str]) -> list[str]:
 
 
 def prediction_table(
-    result: Result,
+    answers: Answers,
     classes: Sequence[str],
     names: Sequence[str],
-    messages: Sequence[str] | None = None,
-    doubtful: Sequence[bool] | None = None,
+    notes: Sequence[str],
+    doubtful: Iterable[bool],
 ) -> pd.DataFrame:
-    """The rows for samples that the model has answered. A doubtful sample is never `ok`."""
+    """The rows for samples that the model has answered. `notes` and `doubtful` come from preparing them."""
+    doubts = list(map(_doubts, answers.lacks_evidence.tolist(), answers.unfamiliar.tolist()))
     columns = [
         list(names),
-        ["ok"] * len(names) if doubtful is None else ["uncertain" if doubt else "ok" for doubt in doubtful],
-        [""] * len(names) if messages is None else list(messages),
-        [classes[index] for index in result.logits.argmax(1).tolist()],
-        *result.probabilities.cpu().numpy().T,
-        result.uncertainty.cpu().numpy(),
-        result.steps.cpu().numpy(),
+        ["uncertain" if any(pair) else "ok" for pair in zip(doubts, doubtful, strict=True)],
+        ["; ".join(filter(None, (note, *more))) for note, more in zip(notes, doubts, strict=True)],
+        [classes[index] for index in answers.probabilities.argmax(1).tolist()],
+        *answers.probabilities.numpy().T,
+        answers.uncertainty.numpy(),
+        answers.steps.numpy(),
     ]
     return pd.DataFrame(dict(zip(column_names(classes), columns, strict=True)))
+
+
+def _doubts(lacks_evidence: bool, unfamiliar: list[bool]) -> list[str]:
+    failed = list(compress(CHECKS, unfamiliar))
+    doubts = [f"unlike the training data: {', '.join(failed)}", _LOW_EVIDENCE]
+    return list(compress(doubts, [failed, lacks_evidence]))
 
 
 def check_destination(target: Path, inputs: Iterable[Path]) -> None:

@@ -25,9 +25,10 @@ _OVERFLOW = "the model's output is not finite. Check that its values are on the 
 
 
 class Predictor:
-    """A trained model with its preprocessing, class names and exit rule. Threads may share one."""
+    """A trained model with its preprocessing, exit rule and calibration. Threads may share one."""
 
     def __init__(self, saved: SavedModel) -> None:
+        self.saved = saved
         self.name = saved.name
         self.model = saved.model
         self.classes = saved.classes
@@ -43,20 +44,27 @@ class Predictor:
         An input that cannot be used gets the status `failed` and a message, and costs no other its answer.
         """
         paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
+        return self.answer(load_inputs(paths, self.preprocessing, jobs))
+
+    def answer(self, inputs: Iterable[Input]) -> pd.DataFrame:
+        """The rows of `predict`, for inputs that are already prepared as `preprocessing` says."""
         rows = []
-        for batch in _batches(load_inputs(paths, self.preprocessing, jobs)):
+        for batch in _batches(inputs):
             answers = self._answer(batch)
             rows += [_failure(item) if item.array is None else next(answers) for item in batch]
-        numbers = dict.fromkeys(column_names(self.classes)[4:-1], "float32") | {"steps": "Int64"}
+        numbers = dict.fromkeys(column_names(self.classes)[4:-2], "float64")
+        numbers |= {"uncertainty": "float32", "steps": "Int64"}
         return pd.DataFrame(rows, columns=column_names(self.classes)).astype(numbers)
 
     def _answer(self, batch: list[Input]) -> Iterator[Row]:
         """The rows of those inputs that have an array."""
-        images = np.stack([item.array for item in batch if item.array is not None])
-        result = infer(self.frozen, torch.from_numpy(images), exit=self.exit)
+        images = torch.from_numpy(np.stack([item.array for item in batch if item.array is not None]))
+        result = infer(self.frozen, images, exit=self.exit)
+        familiarity = self.saved.familiarity
+        answers = self.saved.calibration.answers(result, familiarity(images) if familiarity else None)
         usable = [item for item in batch if item.array is not None]
         names, messages = [item.name for item in usable], [item.message for item in usable]
-        table = prediction_table(result, self.classes, names, messages, [item.doubtful for item in usable])
+        table = prediction_table(answers, self.classes, names, messages, [item.doubtful for item in usable])
         for item, row, finite in zip(
             usable, table.to_dict("records"), result.logits.isfinite().all(1), strict=True
         ):

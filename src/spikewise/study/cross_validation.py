@@ -1,18 +1,27 @@
 """`study`: cross-validate models on the same folds, then fit one for new scans."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
+from spikewise.data.groups import differing
+from spikewise.inference.model_file import save_model
 from spikewise.progress import note
+from spikewise.study.calibrating import fit_calibration
 from spikewise.study.dataset import Source
+from spikewise.study.facts import describe_methods, describe_model, sizes
 from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
-from spikewise.study.jobs import Job, LinearJob, NetworkJob
-from spikewise.study.linear import cell_width
+from spikewise.study.jobs import MODEL_FILE, CovariatesJob, Job, LinearJob, NetworkJob
 from spikewise.study.loading import load_to_train
 from spikewise.study.results import write_findings, write_results
-from spikewise.study.settings import LINEAR, Settings
+from spikewise.study.settings import Settings
 from spikewise.study.splits import Split
+from spikewise.study.summary import COVARIATES, LINEAR, Shipped
 from spikewise.study.workers import Workers
+
+_BASELINE_JOBS: dict[str, type[LinearJob | CovariatesJob]] = {LINEAR: LinearJob, COVARIATES: CovariatesJob}
 
 
 def run_study(
@@ -21,9 +30,16 @@ def run_study(
     design = settings.design
     dataset = load_to_train(source, settings, workers, design.folds)
     cohort, notes = dataset.cohort, []
-    splits, shape, is_scans = dataset.cross_validation(design), dataset.samples.shape, cohort.kind == "scans"
+    splits, shape = dataset.cross_validation(design), dataset.samples.shape
     if cohort.split is not None:
         notes.append("The data's own split is not used: every sample is in the folds. `train` keeps to it.")
+    if cohort.site and cohort.folds is not None:
+        notes.append("The folds are those of the fold column, so they need not leave a site out.")
+    elif cohort.site and (travellers := differing(dataset.groups, cohort.site.text)):
+        notes.append(
+            f"{len(travellers)} subjects were scanned at several sites. Each is scored with their first site, "
+            "and no fold learns from a scan of the sites that it leaves out."
+        )
 
     plans = [settings.plan(name, shape, len(cohort), len(cohort.classes)) for name in settings.networks]
     folds: dict[str, list[Job]] = {
@@ -33,10 +49,9 @@ def run_study(
         ]
         for plan in plans
     }
-    if LINEAR in settings.models or (design.models is None and is_scans):
-        width = cell_width(shape, settings.scans.voxel_size if is_scans else None)
-        folds[LINEAR] = [
-            LinearJob(folder.job(f"{LINEAR}-{number}"), dataset, split, design.seed, width)
+    for name in settings.baselines:
+        folds[name] = [
+            _BASELINE_JOBS[name](folder.job(f"{name}-{number}"), dataset, split, design.seed)
             for number, split in enumerate(splits.values(), 1)
         ]
     everything = np.arange(len(cohort))
@@ -53,10 +68,31 @@ def run_study(
     note(f"Cross-validating {', '.join(folds)} on {len(cohort)} {dataset.noun} in {len(splits)} folds.")
     workers.run(jobs, at_once)
 
-    for job in final:
-        job.publish_model(folder.path)
     models = {
         name: HeldOut(dataset, {fold: job.scores() for fold, job in zip(splits, model, strict=True)})
         for name, model in folds.items()
     }
-    write_results(folder.path, models, "out-of-fold", notes, design.label, synthetic=synthetic)
+    shipped = _publish(final[0], models[plans[0].name], folder.path) if final else None
+    folds_by = "column" if cohort.folds is not None else "site" if cohort.site else "subject"
+    methods = describe_methods(dataset, design, splits, next(iter(plans), None), folds_by)
+    write_results(
+        folder.path, models, "out-of-fold", notes, design.label, methods, shipped, synthetic=synthetic
+    )
+
+
+def _publish(final: NetworkJob, held: HeldOut, folder: Path) -> Shipped:
+    """Write the final model, calibrated on the folds' answers: far more than its own validation part gave.
+
+    A fold cannot do the same, since the other folds' models have learned from its labels.
+    """
+    saved = final.saved_model()
+    saved = replace(
+        saved, calibration=fit_calibration(held.at_exit(saved.threshold), held.labels, held.groups)
+    )
+    save_model(folder / MODEL_FILE, saved)
+    return describe_model(
+        saved,
+        calibrated_on="out-of-fold",
+        sizes=sizes("final", final.split),
+        kept_epoch=final.scores().details.kept_epoch,
+    )

@@ -15,7 +15,7 @@ from spikewise.study.dataset import Dataset
 from spikewise.study.folder import FITS_FOLDER
 
 TABLE_FILE = "fits.csv"
-_COLUMNS, _PER_SHEET = 2, 12
+SHEET_COLUMNS, _PER_SHEET = 2, 12
 _PIXEL_MM = 2.0
 
 
@@ -53,8 +53,8 @@ def write_fits(folder: Path, dataset: Dataset) -> list[str]:
 
 def _save_sheet(pictures: list[Image.Image], target: Path) -> None:
     width, height = pictures[0].size
-    sheet = Image.new("RGB", (width * _COLUMNS, height * math.ceil(len(pictures) / _COLUMNS)))
+    sheet = Image.new("RGB", (width * SHEET_COLUMNS, height * math.ceil(len(pictures) / SHEET_COLUMNS)))
     for index, picture in enumerate(pictures):
-        sheet.paste(picture, (width * (index % _COLUMNS), height * (index // _COLUMNS)))
+        sheet.paste(picture, (width * (index % SHEET_COLUMNS), height * (index // SHEET_COLUMNS)))
     with atomic_path(target) as partial:
         sheet.save(partial, quality=80, subsampling=0)  # halved colour would blur the outline

@@ -77,7 +77,7 @@ def open_folder(path: Path) -> Iterator[RunFolder]:
             f"{path} is in use by another spikewise run. Wait for it to end, or choose another --out."
         ) from None
     with lock:
-        for where in ("", f"{FITS_FOLDER}/", f"{STATE}/**/"):
+        for where in ("", "*/", f"{STATE}/**/"):
             for leftover in list(path.glob(f"{where}{PARTIAL_PREFIX}*")):
                 leftover.unlink(missing_ok=True)
         try:

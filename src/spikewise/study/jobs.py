@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from spikewise.files import atomic_path
-from spikewise.inference.model_file import SavedModel, save_model
+from spikewise.inference.model_file import SavedModel, load_model, save_model
 from spikewise.probes.energy import ADDITION_MJ, MULTIPLY_ADD_MJ
 from spikewise.probes.rates import attention_rates
+from spikewise.study.covariates import covariate_features
 from spikewise.study.dataset import Dataset
-from spikewise.study.linear import cell_means, linear_logits
+from spikewise.study.fitting import fit_model
+from spikewise.study.linear import cell_means, cell_width, linear_logits
 from spikewise.study.scores import Details, Scores, probe_batches, score_network
 from spikewise.study.settings import Plan
 from spikewise.study.splits import Split
 from spikewise.training.checkpoint import Epoch
-from spikewise.training.fit import Fitted, fit
 from spikewise.training.selection import NEVER_EARLY
 
 MODEL_FILE = "model.safetensors"
@@ -77,19 +77,18 @@ class NetworkJob(Job):
         super().run(device)
         self._checkpoint.unlink(missing_ok=True)
 
-    def publish_model(self, folder: Path) -> None:
-        with atomic_path(folder / MODEL_FILE) as partial:
-            partial.write_bytes((self.folder / MODEL_FILE).read_bytes())
+    def saved_model(self) -> SavedModel:
+        return load_model(self.folder / MODEL_FILE)
 
     def _score(self, device: torch.device) -> Scores:
         cohort, samples, split = self.dataset.cohort, self.dataset.samples, self.split
-        fitted = fit(
-            self.plan.name,
-            self.plan.settings,
-            self.plan.recipe,
+        saved, fitted = fit_model(
+            self.plan,
             samples,
             cohort.labels,
-            len(cohort.classes),
+            self.dataset.groups,
+            cohort.classes,
+            cohort.positive,
             split.train,
             split.validation,
             seed=self.seed,
@@ -98,12 +97,10 @@ class NetworkJob(Job):
             on_epoch=self._count,
         )
         if self.keeps_model:
-            self._save_model(fitted)
-        if len(split.test):
-            scores = score_network(fitted.model, fitted.threshold, samples, split.test)
-        else:
-            scores = Scores(split.test, torch.empty(0), Details(threshold=fitted.threshold, energy_mj=[]))
+            save_model(self.folder / MODEL_FILE, saved)
+        scores = score_network(saved, samples, split.test)
         scores.details.history, scores.details.notes = list(fitted.history), list(fitted.notes)
+        scores.details.kept_epoch = fitted.epoch
         if self.probes_attention:
             scores.details.attention = attention_rates(fitted.model, probe_batches(samples, split.test))
         return scores
@@ -111,32 +108,35 @@ class NetworkJob(Job):
     def _count(self, epoch: Epoch) -> None:
         self._tally.write_bytes(b"." * epoch.number)
 
-    def _save_model(self, fitted: Fitted) -> None:
-        cohort, samples = self.dataset.cohort, self.dataset.samples
-        seen = frozenset(samples.digests[index] for index in (*self.split.train, *self.split.validation))
-        scans = [samples.scans[index] for index in self.split.train] if samples.scans else []
-        saved = SavedModel(
-            self.plan.name,
-            fitted.model,
-            cohort.classes,
-            cohort.positive,
-            samples.preprocessing.trained_on(scans),
-            fitted.threshold,
-            seen,
-        )
-        save_model(self.folder / MODEL_FILE, saved)
-
 
 @dataclass(frozen=True)
-class LinearJob(Job):
-    cell_width: int
+class BaselineJob(Job):
+    """Logistic regression. It needs no validation part, so it learns from those samples too."""
 
     def _score(self, device: torch.device) -> Scores:
-        samples, labels = self.dataset.samples, self.dataset.cohort.labels
-        known = np.union1d(self.split.train, self.split.validation)
-        train, test = (cell_means(samples, part, self.cell_width) for part in (known, self.split.test))
-        logits = linear_logits(train, labels[known], self.dataset.groups[known], test, self.seed)
+        known, test = np.union1d(self.split.train, self.split.validation), self.split.test
+        train, scored, additions = self._features(known, test)
+        labels, groups = self.dataset.cohort.labels[known], self.dataset.groups[known]
+        logits = linear_logits(train, labels, groups, scored, self.seed)
         outputs = 1 if logits.shape[1] == 2 else logits.shape[1]
-        energy = ADDITION_MJ * math.prod(samples.shape) + MULTIPLY_ADD_MJ * train.shape[1] * outputs
+        energy = ADDITION_MJ * additions + MULTIPLY_ADD_MJ * train.shape[1] * outputs
         details = Details(threshold=NEVER_EARLY, energy_mj=[energy])
-        return Scores(self.split.test, torch.from_numpy(logits).float()[None], details)
+        no_checks = torch.zeros(len(test), 0, dtype=torch.bool)
+        return Scores(test, torch.from_numpy(logits).float()[None], details, no_checks)
+
+    @abstractmethod
+    def _features(self, known: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """Those of both parts, and the additions that one sample's cost."""
+
+
+class LinearJob(BaselineJob):
+    def _features(self, known: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        samples, preprocessing = self.dataset.samples, self.dataset.samples.preprocessing
+        width = cell_width(samples.shape, preprocessing.scans.voxel_size if samples.scans else None)
+        return cell_means(samples, known, width), cell_means(samples, test, width), math.prod(samples.shape)
+
+
+class CovariatesJob(BaselineJob):
+    def _features(self, known: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        features = covariate_features(self.dataset.cohort.covariates, known)
+        return features[known], features[test], 0

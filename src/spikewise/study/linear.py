@@ -15,16 +15,21 @@ from spikewise.data.samples import Samples
 from spikewise.study.splits import assign_folds
 
 CELL_MM = 8
-CELLS_PER_SIDE = 32  # for input whose voxels have no size
+MOST_CELLS = 4096  # with all channels, for input whose voxels have no size
 # scikit-learn's C, from strong shrinkage to weak, for features whose total variance is 1.
 _STRENGTHS = np.logspace(-1, 4, 11)
 _INNER_FOLDS = 5
+_AMPLE_SUBJECTS = 2000  # from which on one inner fold judges well enough
 _BATCH = 16
 
 
 def cell_width(shape: tuple[int, ...], voxel_size: float | None) -> int:
     """The side of a cell in voxels, for samples of `shape` (channels first)."""
-    return max(1, round(CELL_MM / voxel_size)) if voxel_size else math.ceil(max(shape[1:]) / CELLS_PER_SIDE)
+    if voxel_size:
+        return max(1, round(CELL_MM / voxel_size))
+    widths = range(1, max(shape[1:]) + 1)
+    fitting = (w for w in widths if shape[0] * math.prod(-(-size // w) for size in shape[1:]) <= MOST_CELLS)
+    return next(fitting, widths[-1])
 
 
 def cell_means(samples: Samples, indices: np.ndarray, width: int) -> np.ndarray:

@@ -24,12 +24,20 @@ class Bootstrap:
         for column in range(1, 1 + resamples):
             self.weights[:, column] = np.bincount(random.integers(count, size=count), minlength=count)
 
-    def counts(self, keys: np.ndarray, size: int, where: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """[size, 1 + resamples]: how often each key in range(size) is drawn, among the samples `where`."""
+    def counts(
+        self,
+        keys: np.ndarray,
+        size: int,
+        where: np.ndarray | slice = slice(None),
+        values: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """[size, 1 + resamples]: how often each key in range(size) is drawn, among the samples `where`.
+
+        With `values`, a sample counts as its value instead of one.
+        """
         rows, columns = keys[where], self._subjects[where]
-        members = sparse.csr_array(
-            (np.ones(len(rows), np.float32), (rows, columns)), (size, len(self.weights))
-        )
+        amounts = np.ones(len(rows), np.float32) if values is None else values[where].astype(np.float32)
+        members = sparse.csr_array((amounts, (rows, columns)), (size, len(self.weights)))
         return (members @ self.weights).astype(np.float64)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
@@ -54,17 +62,45 @@ def classification_metrics(
         return np.where(present, per_class, 0).sum(0) / present.sum(0)
 
     with np.errstate(invalid="ignore"):
-        lost = np.stack([_misordered_pairs(bootstrap, labels == k, probabilities[:, k]) for k in scored])
         sensitivity = macro((hits / actual)[scored])
         specificity = macro((1 - (called - hits) / others)[scored])
         return {
-            "auc": macro(1 - lost / (actual * others)[scored]),
+            "auc": auc(bootstrap, labels, probabilities, positive),
             "accuracy": hits.sum(0) / actual.sum(0),
             "balanced_accuracy": sensitivity if positive is None else (sensitivity + specificity) / 2,
             "sensitivity": sensitivity,
             "specificity": specificity,
             "f1": macro(np.where(actual > 0, 2 * hits / (actual + called), np.nan)[scored]),
         }
+
+
+def auc(
+    bootstrap: Bootstrap,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    positive: int | None,
+    strata: np.ndarray | None = None,
+) -> np.ndarray:
+    """The share of pairs that `scores` [N, classes] order rightly, of those within one of the `strata`."""
+    strata = np.zeros(len(labels), int) if strata is None else strata
+    areas = []
+    for k in np.unique(labels) if positive is None else [positive]:
+        is_positive, counts = labels == k, np.zeros((2, bootstrap.weights.shape[1]))
+        for stratum in np.intersect1d(strata[is_positive], strata[~is_positive]):
+            counts += _count_pairs(bootstrap, is_positive, scores[:, k], strata == stratum)
+        with np.errstate(invalid="ignore"):
+            areas.append(1 - counts[0] / counts[1])
+    return _defined_mean(np.stack(areas))
+
+
+def brier(bootstrap: Bootstrap, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Half the squared distance from the true class, with every class that is present weighing the same."""
+    errors = (np.square(probabilities).sum(1) + 1) / 2 - probabilities[np.arange(len(labels)), labels]
+    classes = probabilities.shape[1]
+    with np.errstate(invalid="ignore"):
+        return _defined_mean(
+            bootstrap.counts(labels, classes, values=errors) / bootstrap.counts(labels, classes)
+        )
 
 
 def estimate(statistic: np.ndarray) -> Estimate | None:
@@ -88,16 +124,22 @@ def roc_points(labels: np.ndarray, probabilities: np.ndarray, positive: int | No
     return np.mean([np.interp(grid, false, true) for false, true, _ in curves], axis=0)
 
 
-def _misordered_pairs(bootstrap: Bootstrap, is_positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Pairs in which a negative outscores a positive, a tie counting half.
+def _defined_mean(per_class: np.ndarray) -> np.ndarray:
+    return np.ma.masked_invalid(per_class).mean(0).filled(np.nan)
+
+
+def _count_pairs(
+    bootstrap: Bootstrap, is_positive: np.ndarray, scores: np.ndarray, among: np.ndarray
+) -> np.ndarray:
+    """The pairs in which a negative outscores a positive, a tie counting half, and all pairs of the two.
 
     Samples are binned once by where they fall among the positives' scores, so no resample is sorted:
     bin 2i + 1 holds those equal to the i-th lowest, and bin 2i those just below it.
     """
-    levels = np.unique(scores[is_positive])
+    levels = np.unique(scores[is_positive & among])
     bins = np.searchsorted(levels, scores, "left") + np.searchsorted(levels, scores, "right")
     size = 2 * len(levels) + 1
-    positives = bootstrap.counts(bins, size, is_positive)
-    negatives = bootstrap.counts(bins, size, ~is_positive & (bins > 0))
+    positives = bootstrap.counts(bins, size, is_positive & among)
+    negatives = bootstrap.counts(bins, size, ~is_positive & among)
     above = negatives.sum(0) - negatives.cumsum(0)
-    return (positives * (above + negatives / 2)).sum(0)
+    return np.stack([(positives * (above + negatives / 2)).sum(0), positives.sum(0) * negatives.sum(0)])

@@ -12,12 +12,24 @@ from spikewise.data.folders import readable
 from spikewise.data.groups import groups_per_class
 from spikewise.data.tables import write_table
 from spikewise.progress import note
+from spikewise.study.breakdowns import break_down
 from spikewise.study.dataset import Dataset
 from spikewise.study.fits import write_fits
 from spikewise.study.folder import write_json
 from spikewise.study.held_out import HeldOut
-from spikewise.study.settings import LINEAR
-from spikewise.study.summary import ClassCount, Estimate, Metrics, Part, Summary
+from spikewise.study.summary import (
+    BASELINES,
+    COVARIATES,
+    ClassCount,
+    Covariate,
+    Estimate,
+    LayerRate,
+    Methods,
+    Metrics,
+    Part,
+    Shipped,
+    Summary,
+)
 
 _SHOWN_NOTES, _SHOWN_CHARACTERS = 20, 400
 
@@ -38,6 +50,8 @@ def write_results(
     part: Part,
     notes: Sequence[str],
     label: str | None,
+    methods: Methods,
+    shipped: Shipped | None,
     *,
     validation: HeldOut | None = None,
     synthetic: bool = False,
@@ -64,6 +78,11 @@ def write_results(
         default=default,
         models={name: held.summary(first) for name, held in models.items()},
         validation=validation.metrics if validation else None,
+        breakdowns=[break_down(column, models) for column in cohort.subgroups],
+        covariates=_covariates(first.dataset) if COVARIATES in models else [],
+        firing_rates=_firing_rates(first),
+        shipped=shipped,
+        methods=methods,
     )
     write_table(_predictions(models), folder / "predictions.csv")
     metrics = {name: model.metrics for name, model in summary.models.items()}
@@ -86,10 +105,26 @@ def _count_classes(held: HeldOut) -> list[ClassCount]:
     ]
 
 
+def _covariates(dataset: Dataset) -> list[Covariate]:
+    return [
+        Covariate(
+            name=column.name,
+            kind="categorical" if column.numbers is None else "numeric",
+            missing=column.missing.sum(),
+        )
+        for column in dataset.cohort.covariates
+    ]
+
+
+def _firing_rates(held: HeldOut) -> list[LayerRate]:
+    rates = pd.DataFrame(scores.details.firing_rates for scores in held.folds.values())
+    return [LayerRate(name=str(name), rate=rate) for name, rate in rates.mean().items()]
+
+
 def _predictions(models: Mapping[str, HeldOut]) -> pd.DataFrame:
     table = pd.concat({name: held.predictions() for name, held in models.items()}, names=["model"])
     table = table.reset_index("model")
-    table["uncertainty"] = table["uncertainty"].mask(table["model"] == LINEAR)  # it has no evidence
+    table["uncertainty"] = table["uncertainty"].mask(table["model"].isin(BASELINES))  # they have no evidence
     return table
 
 

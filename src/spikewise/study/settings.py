@@ -1,7 +1,8 @@
 """Checking a run's flat settings, and handing each to the part that it belongs to."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -9,14 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from spikewise.data.checks import DEFAULT_FOLDS
 from spikewise.data.prepare import ScanSettings
 from spikewise.errors import SpikewiseError, did_you_mean
+from spikewise.inference.model_file import SavedModel, load_model
 from spikewise.models.registry import list_models, setting_names
 from spikewise.study.config import Config
+from spikewise.study.initial import require_unchanged
+from spikewise.study.summary import BASELINES, COVARIATES, LINEAR
 from spikewise.training.augment import require_applicable
 from spikewise.training.fit import settings_for_data
 from spikewise.training.recipe import Recipe, default_recipe
 
 DEFAULT_MODEL = "vt-snn-xnor"
-LINEAR = "linear"
 _TYPICAL_IMAGE = (3, 224, 224)
 _FROM_DATA = {"num_classes", "in_channels", "spatial_dims", "input_shape"}
 
@@ -55,11 +58,12 @@ class Design(BaseModel):
 
 @dataclass(frozen=True)
 class Plan:
-    """One network with every setting decided."""
+    """One network with every setting decided, and the finished model that it starts from, if any."""
 
     name: str
     settings: dict[str, Any]
     recipe: Recipe
+    initial: SavedModel | None = field(default=None, repr=False)
 
     @property
     def flat(self) -> dict[str, Any]:
@@ -74,10 +78,18 @@ class Settings:
         self.config = config
         self.design = _validate(Design, config.values)
         self.scans = _validate(ScanSettings, config.values)
-        self.models = tuple(dict.fromkeys(self.design.models or [DEFAULT_MODEL]))
+        self.initial = load_model(Path(self.design.init)) if self.design.init else None
+        default = self.initial.name if self.initial else DEFAULT_MODEL
+        self.models = tuple(dict.fromkeys(self.design.models or [default]))
         for name in (*self.models, *config.per_model):
-            _require_known("model", name, [*list_models(), LINEAR])
-        self.networks = tuple(name for name in self.models if name != LINEAR)
+            _require_known("model", name, [*list_models(), *BASELINES])
+        self.networks = tuple(name for name in self.models if name not in BASELINES)
+        if COVARIATES in self.models and not self.design.covariates:
+            raise SpikewiseError(
+                f"The {COVARIATES} model needs columns. Name them, as in --covariates age,sex."
+            )
+        if self.initial:
+            self._adopt(self.initial)
 
         shared = {*Design.model_fields, *ScanSettings.model_fields, *Recipe.model_fields}
         _check_keys(config.values, shared, self.networks)
@@ -87,8 +99,14 @@ class Settings:
             self._check_values(name)
 
     @property
+    def baselines(self) -> tuple[str, ...]:
+        """Those that a study runs beside its networks, in the order of `models` where that names them."""
+        wanted = (*self.models, LINEAR, *([COVARIATES] if self.design.covariates else []))
+        return tuple(name for name in dict.fromkeys(wanted) if name in BASELINES)
+
+    @property
     def only_network(self) -> str:
-        if len(self.networks) != 1 or LINEAR in self.models:
+        if len(self.networks) != 1:
             raise SpikewiseError(
                 f"This command trains one network, but the settings name {', '.join(self.models)}. "
                 f"Choose one with --model, such as --model {(*self.networks, DEFAULT_MODEL)[0]}."
@@ -100,7 +118,8 @@ class Settings:
             Recipe, default_recipe(name, shape, count, classes).model_dump() | self._given(name)
         )
         require_applicable(recipe, len(shape) - 1)
-        return Plan(name, settings_for_data(name, self._model_settings(name), shape, classes), recipe)
+        settings = settings_for_data(name, self._model_settings(name), shape, classes)
+        return Plan(name, settings, recipe, self._initial_for(name))
 
     def resolved(self, plans: Sequence[Plan], models: Sequence[str]) -> Config:
         """The Config that repeats `plans`: all that was given, and each default that they agree on."""
@@ -117,8 +136,21 @@ class Settings:
             }
         return Config(values, per_model)
 
+    def _adopt(self, initial: SavedModel) -> None:
+        """Take the model's preprocessing, and refuse settings that would change it or the architecture."""
+        self.scans, file = initial.preprocessing.scans, self.design.init
+        given = self._given(initial.name) | {"model": (*self.networks, *self.models)[0]}
+        fixed = initial.settings | self.scans.model_dump()
+        fixed |= {"model": initial.name, "image_size": initial.preprocessing.shape[-1]}
+        require_unchanged(given, fixed, file)
+
+    def _initial_for(self, name: str) -> SavedModel | None:
+        return self.initial if self.initial and self.initial.name == name else None
+
     def _check_values(self, name: str) -> None:
         """Refuse values that suit neither volumes nor images, whose defaults differ."""
+        if self._initial_for(name):
+            return
         errors = []
         for shape in ((1, *self.scans.shape), _TYPICAL_IMAGE):
             try:
@@ -129,6 +161,8 @@ class Settings:
         raise errors[0]
 
     def _model_settings(self, name: str) -> dict[str, Any]:
+        if initial := self._initial_for(name):
+            return initial.settings
         own = {key: value for key, value in self._given(name).items() if key in setting_names(name)}
         if own.get("alpha") == "dot":
             del own["alpha"]

@@ -1,10 +1,11 @@
 """A finished run's results as they are saved: all that a report is made from."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from spikewise.data.preprocessing import Preprocessing
 from spikewise.files import write_text
 from spikewise.inference.certificate import Certificate
 from spikewise.study.folder import STATE
@@ -187,6 +188,7 @@ class Shipped(BaseModel):
     """
 
     input_shape: list[int]
+    settings: dict[str, Any] = {}
     steps: int
     threshold: float
     temperature: float
@@ -203,6 +205,7 @@ class Methods(BaseModel):
     `splits` has an entry for each fold; where folds leave sites out, it is named after them. `picks_epoch`
     says that validation chose the epoch; otherwise the last was kept. `already_seen` counts the samples that
     were not scored because the evaluated or the `initial` model had been trained on their subjects.
+    Unless the data name them (`has_subjects`), each sample counts as one subject.
     """
 
     folds_by: Literal["subject", "site", "column"] | None = None
@@ -211,6 +214,8 @@ class Methods(BaseModel):
     resamples: int
     initial: str | None = None
     already_seen: int = 0
+    has_subjects: bool = True
+    preprocessing: Preprocessing | None = None
 
 
 class ClassCount(BaseModel):

@@ -19,9 +19,9 @@ from spikewise.study.held_out import HeldOut
 from spikewise.study.jobs import NetworkJob
 from spikewise.study.loading import load_to_train
 from spikewise.study.results import write_findings
-from spikewise.study.settings import LINEAR, Design, Settings
+from spikewise.study.settings import Design, Settings
 from spikewise.study.splits import Split
-from spikewise.study.summary import Spread, SweepSummary, Variant
+from spikewise.study.summary import BASELINES, Spread, SweepSummary, Variant
 from spikewise.study.workers import Workers
 
 MAX_RUNS = 10_000
@@ -67,7 +67,7 @@ def run_sweep(source: Source, config: Config, folder: RunFolder, workers: Worker
 
     runs = [seeded_jobs(number, choice) for number, choice in enumerate(choices, 1)]
     jobs = [job for same_choice in runs for job in same_choice]
-    resolved = settings.resolved([job.plan for job in jobs], settings.models)
+    resolved = settings.resolved([job.plan for job in jobs], settings.networks)
     for key, values in config.sweep.items():
         resolved.set(key, *values)
 
@@ -105,8 +105,10 @@ def _choices(config: Config) -> Iterator[_Choice]:
     for combination in product(*config.sweep.values()):
         values = dict(zip(config.sweep, combination, strict=True))
         settings = Settings(Config(config.values | values | models, config.per_model))
-        if LINEAR in settings.models:
-            raise SpikewiseError(f"A sweep trains networks only. Compare with {LINEAR} in `spikewise study`.")
+        if baselines := [name for name in [values.get("models")] if name in BASELINES]:
+            raise SpikewiseError(
+                f"A sweep trains networks only. Compare with {baselines[0]} in `spikewise study`."
+            )
         if combinations * settings.design.seeds > MAX_RUNS:
             raise SpikewiseError(f"This sweep has over {MAX_RUNS:,} runs. Sweep fewer values or seeds.")
         text = {"model" if key == "models" else key: str(value) for key, value in values.items()}

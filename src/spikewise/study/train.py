@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from spikewise.errors import SpikewiseError
+from spikewise.inference.model_file import save_model
 from spikewise.progress import note
+from spikewise.study.certifying import certify
 from spikewise.study.dataset import Source
+from spikewise.study.facts import describe_methods, describe_model, sizes
 from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
-from spikewise.study.jobs import NetworkJob
+from spikewise.study.jobs import MODEL_FILE, NetworkJob
 from spikewise.study.loading import load_to_train
 from spikewise.study.results import write_findings, write_results
 from spikewise.study.settings import Settings
@@ -40,13 +43,26 @@ def run_training(source: Source, settings: Settings, folder: RunFolder, workers:
     )
     workers.run([job], at_once)
 
-    job.publish_model(folder.path)
-    scores = job.scores()
+    saved, scores = job.saved_model(), job.scores()
+    methods = describe_methods(dataset, design, {"train": split}, plan)
+    if len(split.test):  # certifying reads no label and changes nothing, so the test part may serve too
+        untouched = scores.select(split.test if methods.picks_epoch else scored)
+        certificate = certify(untouched.logits, dataset.groups[untouched.indices], saved.threshold)
+        saved = replace(saved, certificate=certificate)
+    save_model(folder.path / MODEL_FILE, saved)
+    shipped = describe_model(
+        saved,
+        calibrated_on="validation" if len(split.validation) else None,
+        sizes=sizes("train", split),
+        kept_epoch=scores.details.kept_epoch,
+    )
     validation, test = (
         HeldOut(dataset, {fold: scores.select(indices)}) if len(indices) else None
         for fold, indices in (("val", split.validation), ("test", split.test))
     )
     if test:
-        write_results(folder.path, {name: test}, "test", notes, design.label, validation=validation)
+        write_results(
+            folder.path, {name: test}, "test", notes, design.label, methods, shipped, validation=validation
+        )
     elif validation:
-        write_results(folder.path, {name: validation}, "validation", notes, design.label)
+        write_results(folder.path, {name: validation}, "validation", notes, design.label, methods, shipped)

@@ -31,10 +31,10 @@ class Certificate(BaseModel):
             return (
                 f"Early exit is certified at the threshold {self.threshold:.4g}: with {self.confidence:.0%} "
                 f"confidence, it changes the answer for at most {self.risk:.0%} of subjects like the "
-                f"{self.subjects} untouched ones that it was tested on, of whom {self.disagreements} differed."
+                f"{self.subjects} untouched ones that it was tested on ({self.disagreements} differed)."
             )
         cause = {
-            "too_few": f"there were too few untouched subjects ({self.subjects}, and {self.needed} are needed)",
+            "too_few": f"there were too few untouched subjects ({self.subjects}; it takes {self.needed})",
             "not_met": f"it could change the answer for {self.disagreements} of {self.subjects} untouched "
             f"subjects, too many to promise at most {self.risk:.0%}",
             "chose_epoch": "the validation samples chose the epoch, so none were left untouched",

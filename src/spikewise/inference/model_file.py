@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, Field
-from torch import nn
+from torch import Tensor, nn
 
 from spikewise import __version__
 from spikewise.data.limits import MAX_PIXELS
@@ -25,7 +25,10 @@ FORMAT = FileFormat("model", version=1, remedy="Use a fresh copy of the file tha
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A trained model and its use. `digests` are the content hashes of the samples that it has seen."""
+    """A trained model and its use.
+
+    `digests` are the content hashes of the samples that it has seen, and `reference` is their mean.
+    """
 
     name: str
     model: nn.Module
@@ -37,6 +40,7 @@ class SavedModel:
     calibration: Calibration = field(default_factory=Calibration)
     familiarity: Familiarity | None = None
     certificate: Certificate | None = None
+    reference: Tensor | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -78,7 +82,8 @@ def save_model(path: Path, saved: SavedModel) -> None:
     digests = torch.from_numpy(np.frombuffer(" ".join(sorted(saved.digests)).encode(), np.uint8).copy())
     parts = {"weights": saved.model, "familiarity": saved.familiarity}
     groups = {name: part.state_dict() for name, part in parts.items() if part is not None}
-    FORMAT.write(path, header, join_groups(groups) | {"digests": digests})
+    reference = {} if saved.reference is None else {"reference": saved.reference}
+    FORMAT.write(path, header, join_groups(groups) | reference | {"digests": digests})
 
 
 def load_model(path: Path) -> SavedModel:
@@ -86,6 +91,7 @@ def load_model(path: Path) -> SavedModel:
     try:
         model = _build(header, take_group(tensors, "weights"))
         familiarity = _build_familiarity(header, take_group(tensors, "familiarity"))
+        _check_reference(header, tensors.get("reference"))
         digests = frozenset(tensors["digests"].numpy().tobytes().decode().split())
     except (ValueError, TypeError, KeyError, RuntimeError) as error:
         raise FORMAT.refusal(
@@ -102,6 +108,7 @@ def load_model(path: Path) -> SavedModel:
         header.calibration,
         familiarity,
         header.certificate,
+        tensors.get("reference"),
     )
 
 
@@ -127,6 +134,14 @@ def _build_familiarity(header: _Header, tensors: Tensors) -> Familiarity | None:
         raise SpikewiseError("what it holds of its training samples does not match their shape")
     familiarity.load_state_dict(tensors, assign=True)
     return familiarity
+
+
+def _check_reference(header: _Header, reference: Tensor | None) -> None:
+    if reference is not None and not (
+        (reference.shape, reference.dtype) == (header.preprocessing.shape, torch.float32)
+        and reference.isfinite().all()
+    ):
+        raise SpikewiseError("its mean training sample is not finite, or has another shape than its input")
 
 
 def _check_ends(header: _Header, settings: Any) -> None:

@@ -1,6 +1,7 @@
 """Safetensors files with a typed header, a format version and a checksum. Reading one runs none of it."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -31,7 +32,7 @@ class FileFormat:
         metadata = {"spikewise": self.kind, "version": str(self.version), "header": header.model_dump_json()}
         metadata["checksum"] = checksum(metadata, tensors)
         with atomic_path(path) as partial:
-            partial.write_bytes(save(tensors, metadata))  # save_file would hide a full disk's OSError
+            partial.write_bytes(_sorted(save(tensors, metadata)))  # save_file hides a full disk's OSError
 
     def read(self, path: Path, header_type: type[Header]) -> tuple[Header, Tensors]:
         if not path.is_file():
@@ -67,6 +68,14 @@ class FileFormat:
                 f"{path} has format version {metadata.get('version')}, but this spikewise reads version "
                 f"{self.version}. Install the version of spikewise that wrote it, or a later one."
             )
+
+
+def _sorted(content: bytes) -> bytes:
+    """Safetensors writes its metadata in a random order, but equal models should be equal files."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return b"".join([len(header).to_bytes(8, "little"), header, memoryview(content)[end:]])
 
 
 def checksum(metadata: dict[str, str], tensors: Tensors) -> str:

@@ -71,7 +71,7 @@ def _level(name: str, rows: np.ndarray, models: Mapping[str, HeldOut]) -> Level:
 
 
 def _association(codes: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float | None:
-    """Pearson's test on each subject's first sample, against random tables, as small sites have tiny counts."""
+    """Pearson's test on each subject's first sample, against random tables, as counts can be tiny."""
     first = np.unique(groups, return_index=True)[1]
     table = pd.crosstab(codes[first], labels[first]).to_numpy()
     if min(table.shape) < 2:

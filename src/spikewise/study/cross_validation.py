@@ -15,6 +15,7 @@ from spikewise.study.folder import RunFolder
 from spikewise.study.held_out import HeldOut
 from spikewise.study.jobs import MODEL_FILE, CovariatesJob, Job, LinearJob, NetworkJob
 from spikewise.study.loading import load_to_train
+from spikewise.study.maps import write_group_maps
 from spikewise.study.results import write_findings, write_results
 from spikewise.study.settings import Settings
 from spikewise.study.splits import Split
@@ -37,14 +38,21 @@ def run_study(
         notes.append("The folds are those of the fold column, so they need not leave a site out.")
     elif cohort.site and (travellers := differing(dataset.groups, cohort.site.text)):
         notes.append(
-            f"{len(travellers)} subjects were scanned at several sites. Each is scored with their first site, "
-            "and no fold learns from a scan of the sites that it leaves out."
+            f"{len(travellers)} subjects were scanned at several sites. Each is scored with their first "
+            "site, and no fold learns from a scan of the sites that it leaves out."
         )
 
     plans = [settings.plan(name, shape, len(cohort), len(cohort.classes)) for name in settings.networks]
     folds: dict[str, list[Job]] = {
         plan.name: [
-            NetworkJob(folder.job(f"{plan.name}-{number}"), dataset, split, design.seed, plan)
+            NetworkJob(
+                folder.job(f"{plan.name}-{number}"),
+                dataset,
+                split,
+                design.seed,
+                plan,
+                draws_maps=plan is plans[0],
+            )
             for number, split in enumerate(splits.values(), 1)
         ]
         for plan in plans
@@ -72,6 +80,7 @@ def run_study(
         name: HeldOut(dataset, {fold: job.scores() for fold, job in zip(splits, model, strict=True)})
         for name, model in folds.items()
     }
+    write_group_maps(folder.path, [job.folder for job in jobs], dataset)
     shipped = _publish(final[0], models[plans[0].name], folder.path) if final else None
     folds_by = "column" if cohort.folds is not None else "site" if cohort.site else "subject"
     methods = describe_methods(dataset, design, splits, next(iter(plans), None), folds_by)

@@ -39,8 +39,8 @@ def run_evaluation(
     cohort, unseen, notes = dataset.cohort, dataset.unseen, []
     if cohort.subjects is None:
         notes.append(
-            "The data name no subjects, so each sample counts as one person in the intervals, and none counts "
-            "towards a certificate. Name their column with --subject, or pass --subject path."
+            "The data name no subjects, so each sample counts as one person in the intervals, and none "
+            "counts towards a certificate. Name their column with --subject, or pass --subject path."
         )
     model_hash = hashlib.sha256(model_file.read_bytes()).hexdigest()
     folder.begin("evaluate", dataset.fingerprint + model_hash, Config(reading))

@@ -11,6 +11,7 @@ from spikewise.inference.exits import Confidence
 from spikewise.inference.familiarity import Familiarity
 from spikewise.inference.loop import replay
 from spikewise.inference.model_file import SavedModel
+from spikewise.probes.maps import mean_sample
 from spikewise.study.calibrating import fit_calibration
 from spikewise.study.certifying import certify
 from spikewise.study.initial import initial_weights
@@ -20,7 +21,7 @@ from spikewise.training.checkpoint import Epoch
 from spikewise.training.fit import Fitted, fit
 from spikewise.training.selection import picks_best_epoch
 
-_FAMILIAR_SAMPLES = 1000
+_TYPICAL_SAMPLES = 1000  # enough to know what the training samples are like
 
 
 def fit_model(
@@ -76,6 +77,7 @@ def fit_model(
         fit_calibration(at_exit, labels[validation], groups[validation]),
         _learn_familiarity(samples, train),
         certificate,
+        mean_sample(samples, spread_over(train, _TYPICAL_SAMPLES)),
     )
     return saved, fitted
 
@@ -83,5 +85,5 @@ def fit_model(
 def _learn_familiarity(samples: Samples, train: np.ndarray) -> Familiarity:
     """Failed registrations are trained on, but must not make their like familiar."""
     sound = [index for index in train if not (samples.scans and samples.scans[index].poor_fit)]
-    chosen = spread_over(np.array(sound) if len(sound) > len(train) / 2 else train, _FAMILIAR_SAMPLES)
+    chosen = spread_over(np.array(sound) if len(sound) > len(train) / 2 else train, _TYPICAL_SAMPLES)
     return Familiarity(samples.shape).learn(lambda: image_batches(samples, chosen))

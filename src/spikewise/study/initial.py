@@ -16,8 +16,8 @@ def require_unchanged(given: Mapping[str, Any], fixed: Mapping[str, Any], file: 
     for key, value in given.items():
         if key in fixed and (tuple(value) if isinstance(value, list) else value) != fixed[key]:
             raise SpikewiseError(
-                f"{key} cannot be {value}, because --init keeps the architecture and preprocessing of {file}, "
-                f"whose {key} is {fixed[key]}. Leave out one of the two."
+                f"{key} cannot be {value}, because --init keeps the architecture and preprocessing of "
+                f"{file}, whose {key} is {fixed[key]}. Leave out one of the two."
             )
 
 

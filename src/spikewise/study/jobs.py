@@ -15,6 +15,7 @@ from spikewise.study.covariates import covariate_features
 from spikewise.study.dataset import Dataset
 from spikewise.study.fitting import fit_model
 from spikewise.study.linear import cell_means, cell_width, linear_logits
+from spikewise.study.maps import sum_fold_maps
 from spikewise.study.scores import Details, Scores, probe_batches, score_network
 from spikewise.study.settings import Plan
 from spikewise.study.splits import Split
@@ -57,6 +58,7 @@ class NetworkJob(Job):
     plan: Plan
     keeps_model: bool = False
     probes_attention: bool = False
+    draws_maps: bool = False
 
     @property
     def _checkpoint(self) -> Path:
@@ -98,6 +100,8 @@ class NetworkJob(Job):
         )
         if self.keeps_model:
             save_model(self.folder / MODEL_FILE, saved)
+        if self.draws_maps:
+            sum_fold_maps(self.folder, fitted.model, self.dataset, split)
         scores = score_network(saved, samples, split.test)
         scores.details.history, scores.details.notes = list(fitted.history), list(fitted.notes)
         scores.details.kept_epoch = fitted.epoch

@@ -57,7 +57,7 @@ class Explainer:
     def __call__(self, item: Input) -> Explanation | SpikewiseError:
         if item.array is None:
             return SpikewiseError(item.message)
-        (row,) = self.predictor._answer([item])
+        (row,) = self.predictor.answer([item]).to_dict("records")
         if row["status"] == "failed":
             return SpikewiseError(row["message"])
         target = row["prediction"] if self.target is None else self.target

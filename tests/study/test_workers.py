@@ -10,7 +10,9 @@ from itertools import count
 import numpy as np
 import psutil
 import pytest
+import torch
 
+from spikewise.errors import SpikewiseError
 from spikewise.study import workers
 from spikewise.training import memory
 from tests.study.cohorts import COMMAND, TINY, read_report, run, write_archive, write_cohort
@@ -47,7 +49,7 @@ def wait_for(condition):
     deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 @pytest.mark.slow
@@ -76,18 +78,21 @@ def test_a_run_killed_at_random_moments_equals_an_unbroken_one(tmp_path, name, s
 
 
 @pytest.mark.slow
-def test_a_second_run_is_refused_and_a_lost_worker_is_explained(tmp_path):
-    command = ["study", write_archive(tmp_path / "a.npz"), "--epochs", 10_000, *TINY]
+def test_a_second_run_is_refused_and_a_killed_worker_changes_nothing(tmp_path):
+    command = ["study", write_archive(tmp_path / "a.npz"), "--folds", 2, "--epochs", 20, *TINY]
     with start(command, tmp_path / "out", jobs=2) as process:
         try:
             assert "in use by another" in run(*command, "--out", tmp_path / "out", fails=True)
-            wait_for(lambda: epochs_done(tmp_path / "out"))
+            wait_for(lambda: epochs_done(tmp_path / "out") > 4)
             max(psutil.Process(process.pid).children(), key=lambda child: child.memory_info().rss).kill()
             errors = process.stderr.read()
+            assert process.wait() == 0
         finally:
             process.kill()
-    assert "fewer --jobs" in errors
+    assert errors.count("continues in a new one") == 1
     assert "Traceback" not in errors
+    run(*command, "--out", tmp_path / "unbroken")
+    assert results(tmp_path / "out") == results(tmp_path / "unbroken")
 
 
 @pytest.mark.slow
@@ -154,3 +159,18 @@ def test_the_default_job_count_shrinks_to_the_memory_and_a_given_one_is_refused(
     assert not (tmp_path / "out").exists()
     assert "Interrupted" in run(*command, jobs=None, fails=True)
     assert counts == [2]
+
+
+@pytest.mark.parametrize(("jobs", "gpus"), [(None, [0, 1]), (4, [0, 1, 0, 1])])
+def test_jobs_are_spread_over_the_gpus(monkeypatch, jobs, gpus):
+    class Waiting:
+        is_done = False
+
+    places = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(workers, "run_in_processes", lambda function, items, given: places.extend(given))
+    pool, waiting = workers.Workers("auto", jobs, devices=2), [Waiting()] * 6
+    pool.run(waiting, pool.at_once(waiting))
+    assert places == [torch.device("cuda", index) for index in gpus]
+    with pytest.raises(SpikewiseError, match="finds only 3"):
+        workers.Workers("auto", jobs, devices=4)

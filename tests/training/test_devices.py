@@ -1,8 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from spikewise.errors import SpikewiseError
-from spikewise.training.devices import resolve_device
+from spikewise.training.devices import resolve_device, resolve_devices, uses_bf16
 
 
 def pretend(monkeypatch, gpus):
@@ -24,3 +26,19 @@ def test_a_missing_device_is_refused_with_those_present(monkeypatch, gpus, name)
     pretend(monkeypatch, gpus)
     with pytest.raises(SpikewiseError, match=f"--device {name}: .*auto, cpu"):
         resolve_device(name)
+
+
+def test_one_named_gpu_is_not_several(monkeypatch):
+    pretend(monkeypatch, 2)
+    assert resolve_devices("cuda:1", 1) == [torch.device("cuda:1")]
+    with pytest.raises(SpikewiseError, match="CUDA_VISIBLE_DEVICES"):
+        resolve_devices("cuda:1", 2)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_auto_precision_is_bf16_only_on_a_gpu_that_has_it(monkeypatch, native):
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
+    gpu, cpu = torch.device("cuda"), torch.device("cpu")
+    assert [uses_bf16(name, gpu) for name in ("auto", "float32", "bf16")] == [native, False, True]
+    assert not uses_bf16("auto", cpu)

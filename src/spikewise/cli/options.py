@@ -82,7 +82,20 @@ Set = Annotated[
 ]
 
 Device = Annotated[
-    str, Option("--device", metavar="auto|cpu|cuda|mps", help="Where to train; auto takes a GPU if it can.")
+    str, Option("--device", metavar="auto|cpu|cuda|mps", help="Where to run; auto takes a GPU if it can.")
+]
+Devices = Annotated[
+    int | None,
+    Option(
+        "--devices",
+        metavar="N",
+        min=1,
+        help="GPUs on each machine. `train` shares each batch among them; other commands share out jobs.",
+    ),
+]
+Scheduler = Annotated[
+    str | None,
+    Option("--scheduler", metavar="ADDRESS", help="A Dask cluster that shares this machine's storage."),
 ]
 Jobs = Annotated[
     int | None, Option("--jobs", metavar="N", min=1, help="Parallel processes. Default: one for each core.")

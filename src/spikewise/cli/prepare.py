@@ -17,6 +17,7 @@ def prepare(
     space: options.Space = None,
     voxel_size: options.VoxelSize = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Register, mask and normalise scans, as `study` and `predict` do.
 
@@ -25,12 +26,15 @@ def prepare(
 
     Example: spikewise prepare scans/*.nii.gz --out prepared --voxel-size 2
     """
+    from spikewise.data.cache import cache_folder
     from spikewise.data.export import export_scans, find_scans
     from spikewise.data.prepare import PreparedScan, ScanSettings
+    from spikewise.parallel.cluster import use_cluster
     from spikewise.progress import note
 
     settings = ScanSettings.from_options(space, voxel_size)
-    results = list(export_scans(find_scans(scans, out), out, settings, jobs))
+    with use_cluster(scheduler, cache_folder()):
+        results = list(export_scans(find_scans(scans, out), out, settings, jobs))
     written = [result for _, result in results if isinstance(result, PreparedScan)]
     for path, result in results:
         if not isinstance(result, PreparedScan):

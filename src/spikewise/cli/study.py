@@ -36,7 +36,9 @@ def study(
     config: options.Config = None,
     assignments: options.Set = None,
     device: options.Device = "auto",
+    devices: options.Devices = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Cross-validate models on a cohort, then fit one for new scans.
 
@@ -45,6 +47,8 @@ def study(
     Example: spikewise study participants.csv --label diagnosis --out study
     """
     from spikewise.cli.results import report_run
+    from spikewise.data.cache import cache_folder
+    from spikewise.parallel.cluster import use_cluster
     from spikewise.study.config import gather
     from spikewise.study.cross_validation import run_study
     from spikewise.study.dataset import Source
@@ -71,7 +75,7 @@ def study(
         epochs=epochs,
         seed=seed,
     )
-    settings, workers = Settings(given), Workers(device, jobs)
-    with open_folder(out) as folder:
-        run_study(Source(data, scans), settings, folder, workers)
+    settings = Settings(given)
+    with use_cluster(scheduler, cache_folder()) as cluster, open_folder(out) as folder:
+        run_study(Source(data, scans), settings, folder, Workers(device, jobs, devices, cluster))
         report_run(out)

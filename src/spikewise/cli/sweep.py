@@ -31,7 +31,9 @@ def sweep(
         ),
     ] = None,
     device: options.Device = "auto",
+    devices: options.Devices = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Compare values of any settings over several seeds, on the validation part.
 
@@ -40,6 +42,8 @@ def sweep(
     Example: spikewise sweep images.npz --set alpha=dot,0,0.3,1 --out sweep
     """
     from spikewise.cli.results import report_sweep
+    from spikewise.data.cache import cache_folder
+    from spikewise.parallel.cluster import use_cluster
     from spikewise.study.config import gather
     from spikewise.study.dataset import Source
     from spikewise.study.folder import open_folder
@@ -61,6 +65,6 @@ def sweep(
         epochs=epochs,
         seed=seed,
     )
-    with open_folder(out) as folder:
-        run_sweep(Source(data, scans), given, folder, Workers(device, jobs))
+    with use_cluster(scheduler, cache_folder()) as cluster, open_folder(out) as folder:
+        run_sweep(Source(data, scans), given, folder, Workers(device, jobs, devices, cluster))
         report_sweep(out)

@@ -22,21 +22,27 @@ def train(
     config: options.Config = None,
     assignments: options.Set = None,
     device: options.Device = "auto",
+    devices: options.Devices = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Fit one model on the data's own split, and score its test part once.
 
     Data without a split are split by subject. The same command resumes an interrupted run.
+    With --scheduler the cluster prepares the scans, and the model is trained here.
 
     Example: spikewise train breastmnist.npz --out breast
     """
     from spikewise.cli.results import report_run
+    from spikewise.data.cache import cache_folder
+    from spikewise.parallel.cluster import use_cluster
     from spikewise.study.config import gather
     from spikewise.study.dataset import Source
     from spikewise.study.folder import open_folder
     from spikewise.study.settings import Settings
     from spikewise.study.train import run_training
     from spikewise.study.workers import Workers
+    from spikewise.training.launch import lead_team
 
     given = gather(
         config,
@@ -54,7 +60,11 @@ def train(
         epochs=epochs,
         seed=seed,
     )
-    settings, workers = Settings(given), Workers(device, jobs)
-    with open_folder(out) as folder:
-        run_training(Source(data, scans), settings, folder, workers)
+    settings = Settings(given)
+    with (
+        lead_team(device, devices) as team,
+        use_cluster(scheduler, cache_folder()),
+        open_folder(out) as folder,
+    ):
+        run_training(Source(data, scans), settings, folder, Workers(str(team.device), jobs))
         report_run(out)

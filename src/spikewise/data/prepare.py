@@ -1,9 +1,11 @@
 """Preparing many scans: in parallel, cached by content, and with one bad scan costing only itself."""
 
 import json
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -14,15 +16,18 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from threadpoolctl import threadpool_limits
 
-from spikewise.data.cache import cache_file, hash_files, read_cached
+from spikewise.data.cache import cache_file, cache_folder, hash_files, read_cached
 from spikewise.data.grid import Shape, grid_affine, grid_shape
 from spikewise.data.scans import load_scan, scan_files
 from spikewise.data.standard_space import from_standard
 from spikewise.errors import SpikewiseError
 from spikewise.files import atomic_path, write_text
+from spikewise.parallel.cluster import Cluster, active_cluster
 from spikewise.progress import track
 
 METHOD = 1  # raise it when a change to any step makes cached tensors wrong
+# A task on a cluster starts a process and reads the list of all scans, which several scans then pay for.
+_TASK_SCANS, _MAX_TASKS = 8, 1000
 
 
 class ScanSettings(BaseModel):
@@ -67,19 +72,38 @@ class PreparedScan:
     notes: tuple[str, ...]
 
 
+_Rows = Generator[tuple[int, PreparedScan | SpikewiseError], None, None]
+
+
 def prepare_scans(
     scans: Sequence[tuple[Path, ...]], settings: ScanSettings, jobs: int | None = None
 ) -> list[PreparedScan | SpikewiseError]:
     """Prepare each subject's tuple of contrasts, and return its result or its error, in input order."""
+    cluster = active_cluster()
+    results = _on_cluster(scans, settings, cluster) if cluster else _in_threads(scans, settings, jobs)
+    with closing(results):
+        by_row = dict(track(results, "Preparing scans", total=len(scans)))
+    return [by_row[row] for row in range(len(scans))]
+
+
+def _in_threads(scans: Sequence[tuple[Path, ...]], settings: ScanSettings, jobs: int | None) -> _Rows:
     # Threads suffice: the work is done by niimath's processes, zlib and array code, all outside the GIL.
     pool = ThreadPoolExecutor(jobs or _usable_cores())
     # BLAS rounds differently on several threads, and a registration would magnify that.
     with threadpool_limits(1, "blas"):
         try:
-            results = pool.map(partial(_result_or_error, settings=settings), scans)
-            return list(track(results, "Preparing scans", total=len(scans)))
+            yield from enumerate(pool.map(partial(_result_or_error, settings=settings), scans))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _on_cluster(scans: Sequence[tuple[Path, ...]], settings: ScanSettings, cluster: Cluster) -> _Rows:
+    size = max(_TASK_SCANS, math.ceil(len(scans) / _MAX_TASKS))
+    parts = [scans[start : start + size] for start in range(0, len(scans), size)]
+    for part, results in cluster.map(
+        partial(prepare_scans, settings=settings, jobs=1), parts, cache_folder()
+    ):
+        yield from enumerate(results, part * size)
 
 
 def _usable_cores() -> int:

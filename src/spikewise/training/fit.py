@@ -1,9 +1,13 @@
 """Fitting one model: epochs, validation and checkpoints."""
 
+import copy
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +22,12 @@ from spikewise.models.registry import create_model, resolve_settings
 from spikewise.progress import note
 from spikewise.training.batches import load_batches, split_batches
 from spikewise.training.checkpoint import Checkpoint, Epoch, RunState
-from spikewise.training.devices import resolve_device
+from spikewise.training.devices import current_device, resolve_device
 from spikewise.training.health import DivergedError, describe_stuck_layers
 from spikewise.training.memory import check_memory
 from spikewise.training.recipe import Recipe
 from spikewise.training.selection import choose_threshold, picks_best_epoch, validation_scores
+from spikewise.training.team import Team, active_team
 from spikewise.training.trainer import Trainer
 
 
@@ -59,8 +64,10 @@ def fit(
     channels and shape. A run continues from `checkpoint`, and a finished one returns at once.
     `initial` holds weights to start from, in place of any or all of the random ones.
     `on_epoch` hears of every epoch in order, including those that the checkpoint already holds.
+    Under `lead_team` the other processes take part, but only this one reads and writes the checkpoint.
     """
     device = resolve_device(device)
+    team = replace(active_team(), device=device)
     train = np.asarray(train_indices, dtype=np.int64)
     validation = np.asarray(validation_indices, dtype=np.int64)
     if len(train) < 2:
@@ -77,16 +84,30 @@ def fit(
     state = store.load()
     for epoch in state.history:
         report(epoch)
-    with torch.random.fork_rng([device] if device.type != "cpu" else [], device_type=device.type):
+
+    def finish_epoch(state: RunState) -> None:
+        if len(state.history) == 1:
+            for text in state.notes:
+                note(text)
+        if len(state.history) == recipe.epochs or store.is_due():
+            store.save(state)
+        report(state.history[-1])
+
+    gpus = [device] if device.type != "cpu" else []
+    with torch.random.fork_rng(gpus, device_type=device.type), current_device(device):
         if len(state.history) < recipe.epochs:
+            team.require_shares(len(train), recipe.batch_size)
             check_memory(model_name, settings, recipe, len(train), device)
         torch.manual_seed(seed)
         model: nn.Module = create_model(model_name, **settings)
         model.load_state_dict(initial or {}, strict=False)
         if len(state.history) < recipe.epochs:
-            trainer = Trainer(model.to(device), recipe, samples, labels, num_classes, train, seed)
-            _run_epochs(trainer, validation, state, store, report)
-    model.cpu().load_state_dict(state.kept)
+            arguments = recipe, samples, labels, num_classes, train, seed
+            work = partial(_run_epochs, model, arguments, validation, state)
+            team.invite(work)
+            with _explained(recipe, state, store):
+                work(team, finish_epoch)
+    model.load_state_dict(state.kept)
     return Fitted(model.eval(), state.threshold, state.kept_epoch, tuple(state.history), tuple(state.notes))
 
 
@@ -107,38 +128,41 @@ def settings_for_data(
     return asdict(resolve_settings(model_name, **(model_settings | from_data)))
 
 
-def step_logits(model: nn.Module, samples: Samples, indices: np.ndarray, batch_size: int) -> Tensor:
-    """The frozen model's logits [T, len(indices), K] at every step, on the CPU."""
-    device = next(model.parameters()).device
-    frozen = freeze(model)
-    with torch.no_grad():
+def step_logits(
+    model: nn.Module,
+    samples: Samples,
+    indices: np.ndarray,
+    batch_size: int,
+    device: torch.device | None = None,
+) -> Tensor:
+    """The frozen model's logits [T, len(indices), K] at every step, on the CPU.
+
+    They are computed on `device`, by default the model's own.
+    """
+    frozen = freeze(model if device is None else copy.deepcopy(model).to(device))
+    device = device or next(model.parameters()).device
+    with torch.no_grad(), current_device(device):
         batches = load_batches(samples, split_batches(indices, batch_size), device)
-        return torch.cat([frozen(images).cpu() for images in batches], dim=1)
+        return torch.cat([frozen(images) for images in batches], dim=1).cpu()
 
 
 def _run_epochs(
-    trainer: Trainer,
+    model: nn.Module,
+    arguments: tuple[Recipe, Samples, np.ndarray, int, np.ndarray, int],
     validation: np.ndarray,
     state: RunState,
-    store: Checkpoint,
-    report: Callable[[Epoch], None],
+    team: Team,
+    finish_epoch: Callable[[RunState], None] = lambda state: None,
 ) -> None:
+    """Bring `state` to the last epoch. Every process of `team` runs this, on its own copy."""
+    trainer = Trainer(copy.deepcopy(model).to(team.device), *arguments, team)
     recipe = trainer.recipe
     if state.history:
         trainer.restore(state.training)
     for number in range(len(state.history) + 1, recipe.epochs + 1):
-        try:
-            epoch = Epoch(number, trainer.train_epoch(number))
-        except DivergedError as error:
-            kept = f" {store.path} holds the last good checkpoint." if store.path.exists() else ""
-            raise DivergedError(
-                f"Training stopped in epoch {number}: {error}.{kept} "
-                f"Start a new run with a learning_rate below {recipe.learning_rate:g}."
-            ) from None
+        epoch = Epoch(number, trainer.train_epoch(number))
         if number == 1:
             state.notes = describe_stuck_layers(trainer.model, next(trainer.statistics_batches()))
-            for text in state.notes:
-                note(text)
 
         last = number == recipe.epochs
         rounds = min(recipe.validations, recipe.epochs)
@@ -146,16 +170,33 @@ def _run_epochs(
             epoch = _validate(trainer, validation, epoch, state)
         state.history.append(epoch)
         state.training = {} if last else trainer.state()
-        if last or store.is_due():
-            store.save(state)
-        report(epoch)
+        finish_epoch(state)
+
+
+@contextmanager
+def _explained(recipe: Recipe, state: RunState, store: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError as error:
+        kept = f" {store.path} holds the last good checkpoint." if store.path.exists() else ""
+        raise DivergedError(
+            f"Training stopped in epoch {len(state.history) + 1}: {error}.{kept} "
+            f"Start a new run with a learning_rate below {recipe.learning_rate:g}."
+        ) from None
+    except torch.OutOfMemoryError:
+        raise SpikewiseError(
+            f"The GPU ran out of memory at batch_size {recipe.batch_size}. Free it of other programs, "
+            "use fewer --jobs or more --devices, or start a new run with a smaller batch_size."
+        ) from None
 
 
 def _validate(trainer: Trainer, validation: np.ndarray, epoch: Epoch, state: RunState) -> Epoch:
     """Score the model as it would be shipped now, and keep it in `state` if it is the one to ship."""
     recipe, model, logits = trainer.recipe, trainer.finished_model(), None
     if len(validation):
-        logits = step_logits(model, trainer.samples, validation, recipe.batch_size)
+        own, size = trainer.team.share(validation), math.ceil(recipe.batch_size / trainer.team.size)
+        parts = trainer.team.gather([step_logits(model, trainer.samples, own, size)] if len(own) else [])
+        logits = torch.cat(parts, dim=1)
         scores = validation_scores(logits, torch.as_tensor(trainer.labels[validation]))
         epoch = Epoch(epoch.number, epoch.loss, *scores)
 

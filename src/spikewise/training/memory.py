@@ -12,6 +12,7 @@ from torch import Tensor
 from spikewise.errors import SpikewiseError
 from spikewise.models.registry import create_model
 from spikewise.training.recipe import Recipe
+from spikewise.training.team import active_team
 
 _BASE_BYTES = 0.6e9  # Python, torch and the kernels
 # Weights, gradients, AdamW's two moments and the scored copy, then the first and the moments again in a save.
@@ -33,6 +34,8 @@ def check_memory(
         needed, remedy = runs * fixed, "The weights alone are too large: --set a smaller width or depth."
     else:
         per_sample = _PEAK_PER_KEPT_BYTE * kept_bytes(model_name, settings, device)
+        if device.type != "cpu":  # each GPU holds only its share of a batch
+            per_sample /= active_team().size
         needed = runs * (fixed + batch_size * per_sample)
         if needed <= limit:
             return

@@ -32,6 +32,7 @@ def test_the_section_is_small_names_the_peak_and_keeps_a_class_s_name_as_text(tm
     peak = re.search(r"strongest at \((.*?)\)", html)[1].split(",")
     np.testing.assert_allclose(np.array(peak, float), (-36, -14, -6), atol=1)
     assert "<script" not in html and "&lt;script&gt;alert(1)" in html and len(html) < 1.5e6
+    assert "&lt;link" not in html and not re.search(r"(src|href)=&#34;http", html)
     assert "Spike activity alone is not evidence of disease" in html
     figures = {file.name for file in (tmp_path / "maps").glob("*.??g")}
     assert figures == {"evidence.png", "evidence.svg", "spikes.png", "spikes.svg"}

@@ -14,7 +14,7 @@ _STYLE = {
     "svg.hashsalt": "spikewise",
     "image.interpolation": "bilinear",
 }
-_WIDTH, _ROW_HEIGHT, _DPI = 6.4, 2.75, 110
+_WIDTH, _ROW_HEIGHT, _DPI = 6.4, 2.75, 130
 _OPACITY = 0.85
 
 
@@ -58,13 +58,13 @@ def _draw_overlay(
     limit = float(np.abs(overlay.values).max()) or 1
     axes = panel.add_axes((0.01, 0.25, 0.98, 0.74))
     axes.set_axis_off()
-    axes.imshow(grey, cmap="gray", vmin=0, vmax=1)
+    axes.imshow(grey, cmap="gray", vmin=0, vmax=1.3)  # dimmed, so that pale colours stand out
     shown = axes.imshow(
         values,
         cmap="RdBu_r" if overlay.signed else "inferno",
         vmin=-limit if overlay.signed else 0,
         vmax=limit,
-        alpha=_OPACITY * np.clip(np.abs(values) / limit * 4 - 0.2, 0, 1),
+        alpha=_OPACITY * (np.clip(np.abs(values) / limit * 4 - 0.2, 0, 1) if overlay.signed else 1),
     )
     bar = panel.colorbar(shown, panel.add_axes((0.2, 0.19, 0.6, 0.035)), orientation="horizontal")
     bar.locator = mpl.ticker.MaxNLocator(4, symmetric=overlay.signed)

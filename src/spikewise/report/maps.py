@@ -1,5 +1,6 @@
 """The report's brain maps: a viewer and static figures of what a study left in its maps folder."""
 
+import re
 from base64 import b64encode
 from pathlib import Path
 
@@ -20,7 +21,8 @@ _LABELS = {
     "spikes": "Difference in spikes per voxel",
 }
 _TEMPLATE_MM = 2.0
-_HIDDEN_SHARE = 0.1  # of the peak: the viewer shows no weaker values
+_VIEWER_STYLE = "<style>body { margin: 0; font: 0.83rem system-ui, sans-serif; color: #5b6675 }</style>"
+_HIDDEN_SHARE = 0.15  # of the peak: the viewer shows no weaker values
 
 
 def maps_section(folder: Path) -> Markup | None:
@@ -79,8 +81,9 @@ def _viewer(evidence: np.ndarray, peak: np.ndarray) -> str:
         threshold=100 * _HIDDEN_SHARE,
         black_bg=True,
         cmap="RdBu_r",
-        dim=0,
+        dim=0.5,
         opacity=0.8,
         resampling_interpolation="nearest",
     )
-    return view.get_standalone()
+    # nilearn's page links to an icon on the web.
+    return re.sub(r"<link\b[^>]*>", "", view.get_standalone()).replace("</head>", f"{_VIEWER_STYLE}</head>")

@@ -47,7 +47,7 @@ class Explainer:
                 f"The model has no class {target!r}.{did_you_mean(target, saved.classes)} "
                 f"Choose from: {', '.join(saved.classes)}."
             )
-        self.preprocessing, reference = saved.preprocessing, getattr(saved, "reference", None)
+        self.preprocessing, reference = saved.preprocessing, saved.reference
         if reference is None:
             note("The model file holds no mean training sample, so evidence is measured from a blank image.")
             reference = torch.zeros(self.preprocessing.shape)

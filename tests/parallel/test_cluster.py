@@ -15,6 +15,7 @@ import pytest
 from spikewise.data import prepare
 from spikewise.data.cache import cache_folder
 from spikewise.errors import SpikewiseError
+from spikewise.ops.launch import compile_kernels
 from spikewise.parallel import cluster, remote
 from tests.data.scan_builders import write_standard_scan
 from tests.study.cohorts import TINY, run, write_archive, write_cohort
@@ -38,6 +39,7 @@ def dask(tmp_path_factory):
     """The workers have two threads each, and another folder and cache than the command."""
     from distributed import Client
 
+    compile_kernels()  # once, and not in every job
     home, started = tmp_path_factory.mktemp("dask"), []
 
     def launch(*arguments):
@@ -67,7 +69,7 @@ def test_one_job_two_jobs_and_a_cluster_that_loses_a_worker_give_the_same_files(
     out = Path("cluster")
     with start([*command, "--scheduler", dask.address], out, jobs=1) as process:
         try:
-            wait_for(lambda: list(out.glob(".spikewise/jobs/*/checkpoint.safetensors")))
+            wait_for(lambda: list(out.glob(".spikewise/jobs/*/checkpoint.safetensors")) or process.poll())
             training = max(dask.jobs(), key=lambda job: job.cpu_times().user)
             training.parent().kill()
             assert not list(out.glob(".spikewise/jobs/*/scores.safetensors"))
@@ -87,7 +89,7 @@ def test_a_killed_command_leaves_no_job_running(dask, tmp_path):
     command = ["sweep", write_archive(tmp_path / "a.npz"), "--set", "alpha=0,1", "--seeds", 1, *TINY]
     with start([*command, "--epochs", 99_999, "--scheduler", dask.address], tmp_path / "out", 1) as process:
         try:
-            wait_for(lambda: epochs_done(tmp_path / "out"))
+            wait_for(lambda: epochs_done(tmp_path / "out") or process.poll())
             jobs = dask.jobs()
         finally:
             process.kill()

@@ -45,7 +45,7 @@ class Cluster:
                 run_task, range(len(items)), origin=self.origin, parcel=parcel, pure=False
             )
             try:
-                for future in as_completed(futures):
+                for future in as_completed(futures, loop=self.client.loop):
                     yield future.result()
             except KilledWorker:
                 raise SpikewiseError(

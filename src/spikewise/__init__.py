@@ -11,6 +11,7 @@ _HOMES = {
     "FixedSteps": "inference.exits",
     "Predictor": "inference.predictor",
     "SpikewiseError": "errors",
+    "SpikingClassifier": "estimator",
     "create_model": "models.registry",
     "freeze": "inference.freezing",
     "infer": "inference.loop",

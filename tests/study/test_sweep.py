@@ -25,7 +25,7 @@ def test_an_alpha_sweep_writes_the_spread_and_table_4_and_its_config_resumes_it(
     assert list(layers.layer) == [1, 2] * 3
     assert list(layers.accuracy) == pytest.approx(summary.accuracy.repeat(2))
     assert list(layers.k == 0.125) == list(layers.b == 0) == [True] * 2 + [False] * 4
-    assert (out / "attention.svg").stat().st_size
+    assert (out / "figures/attention.svg").stat().st_size
     assert "highest balanced accuracy" in read_report(out)
     assert "6 of 6 jobs" in run("sweep", archive, "--config", out / "config.toml", "--out", out)
 

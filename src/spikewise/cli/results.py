@@ -5,15 +5,10 @@ from pathlib import Path
 
 from typer import echo
 
-from spikewise.report import wording
+from spikewise.report import short, wording
 from spikewise.report.page import REPORT_FILE, write_report, write_sweep_report
 
 _WIDTH = 100
-_OUTPUTS = (
-    REPORT_FILE,
-    *("metrics.json", "validation.json", "predictions.csv", "models.csv", "exits.csv", "model.safetensors"),
-    *("sweep.csv", "runs.csv", "sweep.svg", "attention.csv", "attention.svg", "fits.csv", "config.toml"),
-)
 
 
 def report_run(folder: Path) -> None:
@@ -22,22 +17,19 @@ def report_run(folder: Path) -> None:
     if summary.validation:
         columns = {"validation (optimistic)": summary.validation, "test": columns[summary.default]}
     rows = [
-        [
-            title,
-            *(f"{wording.point(m[key], key)} ({wording.interval(m[key], key)})" for m in columns.values()),
-        ]
-        for key, title in wording.METRICS.items()
+        [title, *(short.with_interval(metrics[key], key) for metrics in columns.values())]
+        for key, title in short.METRICS.items()
     ]
     _print_table([["", *columns], *rows])
-    caveats = [wording.SYNTHETIC] if summary.synthetic else []
-    _conclude([wording.headline(summary), *wording.answer(summary), *caveats], folder)
+    answer = [wording.headline(summary), *wording.answer(summary).values(), wording.certificate(summary)]
+    _conclude([*filter(None, answer), *wording.cautions(summary)], folder)
 
 
 def report_sweep(folder: Path) -> None:
     summary, keys = write_sweep_report(folder), ("auc", "balanced_accuracy", "accuracy", "mean_steps")
-    rows = [[v.name, *(wording.spread(v.metrics[key], key) for key in keys)] for v in summary.variants]
-    _print_table([[", ".join(summary.keys), *(wording.METRICS[key] for key in keys)], *rows])
-    _conclude([wording.sweep_headline(summary), *wording.sweep_answer(summary)], folder)
+    rows = [[v.name, *(short.spread(v.metrics[key], key) for key in keys)] for v in summary.variants]
+    _print_table([[", ".join(summary.keys), *(short.METRICS[key] for key in keys)], *rows])
+    _conclude([wording.sweep_headline(summary), *wording.sweep_answer(summary).values()], folder)
 
 
 def _print_table(rows: list[list[str]]) -> None:
@@ -49,5 +41,7 @@ def _print_table(rows: list[list[str]]) -> None:
 def _conclude(paragraphs: list[str], folder: Path) -> None:
     for paragraph in paragraphs:
         echo(textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False))
-    others = ", ".join(name for name in _OUTPUTS[1:] if (folder / name).exists())
-    echo(f"\nWrote {folder / REPORT_FILE}, and beside it {others}.")
+    entries = (entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != REPORT_FILE)
+    others = ", ".join(sorted(entry.name + "/" * entry.is_dir() for entry in entries))
+    echo(f"\nWrote {folder / REPORT_FILE}")
+    echo(textwrap.fill(f"Beside it are {others}.", _WIDTH, break_on_hyphens=False))

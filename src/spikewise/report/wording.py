@@ -1,79 +1,126 @@
-"""Results in plain words and short numbers, for the report and the terminal."""
+"""Results in plain words, for the report and the terminal."""
 
-import numpy as np
+from spikewise.report.short import CHANCE_AUC, interval, listed, number, point, with_interval
+from spikewise.study.summary import BASELINES, Abstention, Breakdown, Estimate, Summary, SweepSummary
 
-from spikewise.study.summary import Estimate, Spread, Summary, SweepSummary
-
-CHANCE_AUC = 0.5
 SYNTHETIC = (
     "This cohort is synthetic: heads generated from a template, with atrophy planted in half. "
     "It shows that the software works, and says nothing about any disease."
 )
-# Those that a majority class cannot flatter come first.
-METRICS = {
-    "auc": "AUC",
-    "balanced_accuracy": "Balanced accuracy",
-    "accuracy": "Accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "f1": "F1",
-    "mean_steps": "Mean steps",
-    "energy_mj": "Energy (mJ)",
-}
-
-
-def number(value: float | None, metric: str) -> str:
-    if value is None:
-        return "n/a"
-    if metric == "energy_mj":
-        return np.format_float_positional(value, precision=3, fractional=False, trim="-")
-    return format(value, {"auc": ".3f", "mean_steps": ".2f"}.get(metric, ".1%"))
-
-
-def interval(estimate: Estimate | None, metric: str, between: str = " to ") -> str:
-    if estimate is None:
-        return "n/a"
-    return f"{number(estimate.low, metric).removesuffix('%')}{between}{number(estimate.high, metric)}"
-
-
-def point(estimate: Estimate | None, metric: str) -> str:
-    return number(estimate.value if estimate else None, metric)
-
-
-def spread(value: Spread, metric: str) -> str:
-    return number(value.mean, metric) + ("" if value.sd is None else f" (sd {number(value.sd, metric)})")
-
-
-def beats_chance(summary: Summary) -> bool:
-    auc = summary.models[summary.default].metrics["auc"]
-    return auc is not None and auc.low > CHANCE_AUC
+NO_DEVICE = "This is research software and not a medical device. Do not use it to diagnose or treat anyone."
+_REASONS = {"low_evidence": "weak evidence", "unfamiliar": "unfamiliar input", "poor_fit": "a poor fit"}
 
 
 def headline(summary: Summary) -> str:
-    auc, names = summary.models[summary.default].metrics["auc"], [count.name for count in summary.classes]
-    if auc is None:
+    model, names = summary.models[summary.default], [count.name for count in summary.classes]
+    if (auc := model.metrics["auc"]) is None:
         return f"Only one class was scored, so this run cannot show how good {summary.default} is."
     if summary.positive is None:
-        task = f"{len(names)} classes apart"
+        task = f"{len(names):,} classes apart"
     else:
         task = f"{summary.positive} from {names[1 - names.index(summary.positive)]}"
-    if not beats_chance(summary):
+    if not model.beats_chance:
         return f"{summary.default} is not clearly better than chance at telling {task}."
-    return f"{summary.default} tells {task} with an AUC of {auc.value:.2f}."
+    claim = f"{summary.default} tells {task} with an AUC of {auc.value:.2f}"
+    if (rival := best_rival(summary)) and rival[1].value < 0:
+        name, lead = rival
+        return f"{claim}, but {name} {'does better' if lead.high < 0 else 'scores higher'}."
+    return f"{claim}."
 
 
-def answer(summary: Summary) -> list[str]:
-    """How good, how sure, against which baseline, and at what cost."""
-    return [_evidence(summary), _errors(summary), *_comparisons(summary), *_cost(summary)]
+def best_rival(summary: Summary) -> tuple[str, Estimate] | None:
+    """The other model with the highest AUC, and the default model's lead over it."""
+    return next(iter(_rivals(summary)), None)
+
+
+def answer(summary: Summary) -> dict[str, str]:
+    """The four questions that a reader has, and their answers."""
+    answers = {
+        "How good": _errors(summary),
+        "How sure": _evidence(summary),
+        "Against what": " ".join(_comparisons(summary)),
+        "At what cost": _cost(summary),
+    }
+    return {question: text for question, text in answers.items() if text}
+
+
+def cautions(summary: Summary) -> list[str]:
+    """What must be known before the headline is believed."""
+    return [SYNTHETIC] * summary.synthetic + [
+        confound(summary, breakdown) for breakdown in summary.breakdowns if breakdown.predicts_label
+    ]
+
+
+def confound(summary: Summary, breakdown: Breakdown) -> str:
+    column, within = breakdown.column, breakdown.within_auc[summary.default]
+    if breakdown.association_p is None:
+        return f"Whether {column} predicts the label could not be tested, as one of the two does not vary."
+    if within is None:
+        fair = f"No two classes share a value of {column}, so its effect cannot be told from the label's."
+    else:
+        fair = (
+            f"Among {summary.noun} of the same {column}, the AUC of {summary.default} is "
+            f"{with_interval(within, 'auc')}."
+        )
+    p = "p < 0.001" if breakdown.association_p < 0.001 else f"p = {breakdown.association_p:.2g}"
+    if not breakdown.predicts_label:
+        return f"No clear link between {column} and the label was found ({p}). {fair}"
+    return (
+        f"The column {column} predicts the label, with an AUC of {point(breakdown.column_auc, 'auc')} on its "
+        f"own ({p}), so a model may have learned that instead. {fair}"
+    )
+
+
+def calibration(summary: Summary) -> str:
+    model = summary.models[summary.default]
+    if not (model.reliability and (brier := model.metrics["brier"])):
+        return ""
+    chance = model.reliability.chance_brier
+    verdict = "better" if brier.high < chance else "worse" if brier.low > chance else "not clearly better"
+    return (
+        f"The Brier score of {summary.default} is {with_interval(brier, 'brier')}, which is {verdict} than "
+        f"guessing ({number(chance, 'brier')}); 0 is perfect. The probabilities assume equally common "
+        "classes, so they are not the risk in a population where one class is rare."
+    )
+
+
+def abstention(summary: Summary, result: Abstention) -> str:
+    if not result.uncertain:
+        return f"None of the {result.ok:,} {summary.noun} was marked uncertain."
+    reasons = listed(f"{count:,} for {_REASONS[name]}" for name, count in result.reasons.items() if count)
+    others = f", and on {number(result.ok_errors / result.ok)} of the others" if result.ok else ""
+    return (
+        f"Of {result.ok + result.uncertain:,} {summary.noun}, {result.uncertain:,} got the status uncertain: "
+        f"{reasons}. The model was wrong on {number(result.uncertain_errors / result.uncertain)} of "
+        f"them{others}."
+    )
+
+
+def error_finding(result: Abstention) -> str:
+    if (lead := result.evidential_lead) is None:
+        return "With all answers right, or all wrong, the measures of doubt could not be compared."
+    if lead.low > 0:
+        return "Evidential uncertainty finds errors better than the softmax."
+    if lead.high < 0:
+        return "The softmax finds errors better than evidential uncertainty."
+    return "Evidential uncertainty is not clearly better than the softmax at finding errors."
+
+
+def certificate(summary: Summary) -> str:
+    """For the model file, whose weights are not those of any fold."""
+    if not (summary.shipped and summary.shipped.steps > 1):
+        return ""
+    copy = summary.shipped.certified_copy
+    return summary.shipped.certificate.statement.replace("`", "") + (f" Use {copy}." if copy else "")
 
 
 def sweep_headline(summary: SweepSummary) -> str:
     best = max(summary.variants, key=lambda variant: variant.score.mean or 0)
     setting = ", ".join(f"{key} = {value}" for key, value in best.values.items())
-    return f"{setting} had the highest balanced accuracy, {number(best.score.mean, 'accuracy')}."
+    return f"{setting} had the highest balanced accuracy, {number(best.score.mean)}."
 
 
-def sweep_answer(summary: SweepSummary) -> list[str]:
+def sweep_answer(summary: SweepSummary) -> dict[str, str]:
     accuracies = (variant.score for variant in summary.variants)
     first, second = sorted(accuracies, key=lambda accuracy: -(accuracy.mean or 0))[:2]
     lead = (first.mean or 0) - (second.mean or 0)
@@ -83,62 +130,66 @@ def sweep_answer(summary: SweepSummary) -> list[str]:
         doubt = "That is within the spread between seeds, so their order is not settled."
     else:
         doubt = "That is more than the sum of their standard deviations over seeds."
-    return [
-        f"It leads the next variant by {100 * lead:.1f} points. {doubt}",
-        f"Every run was scored on the same {summary.scored:,} validation {summary.noun}, which it neither "
-        "trained on nor chose anything from. The best of several scores is still optimistic: "
+    return {
+        "By how much": f"It leads the next variant by {100 * lead:.1f} points. {doubt}",
+        "How sure": f"Every run was scored on the same {summary.scored:,} validation {summary.noun}, which "
+        "it neither trained on nor chose anything from. The best of several scores is still optimistic: "
         "confirm it with train or study. No test part was scored.",
-    ]
-
-
-def _evidence(summary: Summary) -> str:
-    auc, scored = (
-        summary.models[summary.default].metrics["auc"],
-        sum(count.scored for count in summary.classes),
-    )
-    samples = f"{scored:,} {summary.noun}" + (
-        f" of {summary.subjects:,} subjects" if summary.subjects < scored else ""
-    )
-    source = {
-        "out-of-fold": f"{summary.folds}-fold cross-validation on {samples}",
-        "test": f"a test part of {samples}, scored once",
-        "validation": f"a validation part of {samples}, which also chose the epoch and the exit threshold, "
-        "so the result is optimistic",
-        "external": f"{samples} that the model was not trained on",
-    }[summary.part]
-    if auc is None:
-        return f"The results come from {source}."
-    if beats_chance(summary):
-        meaning = "Chance is 0.5."
-        if auc.low == 1:
-            meaning += (
-                " With nothing ranked wrongly, resampling cannot show how much worse new subjects may do."
-            )
-    else:
-        meaning = f"The interval {'covers' if auc.high >= CHANCE_AUC else 'lies below'} chance (0.5)."
-    return f"The AUC is {point(auc, 'auc')} (95% interval {interval(auc, 'auc')}), from {source}. {meaning}"
+    }
 
 
 def _errors(summary: Summary) -> str:
     metrics = summary.models[summary.default].metrics
-    balanced, found, cleared = (
-        point(metrics[key], key) for key in ("balanced_accuracy", "sensitivity", "specificity")
-    )
     if metrics["auc"] is None:
         scored = next(count.name for count in summary.classes if count.scored)
-        return f"All are {scored}, and the model calls {point(metrics['accuracy'], 'accuracy')} of them so."
+        return f"All are {scored}, and the model calls {point(metrics['accuracy'])} of them so."
+    balanced = f"Balanced accuracy is {point(metrics['balanced_accuracy'])}"
     if summary.positive is None:
-        return f"Balanced accuracy is {balanced}. Metrics are means over the classes, each against the rest."
+        chance = number(1 / sum(count.scored > 0 for count in summary.classes))
+        return f"{balanced}, where guessing gives {chance}. Metrics are means over the classes."
     return (
-        f"Balanced accuracy is {balanced}. The positive class is {summary.positive}: the model finds "
-        f"{found} of those {summary.noun} and clears {cleared} of the others."
+        f"{balanced}. The positive class is {summary.positive}: the model finds "
+        f"{point(metrics['sensitivity'])} of those {summary.noun} and clears {point(metrics['specificity'])} "
+        "of the others."
     )
+
+
+def _evidence(summary: Summary) -> str:
+    model, scored = summary.models[summary.default], sum(count.scored for count in summary.classes)
+    samples = f"{scored:,} {summary.noun}" + f" of {summary.subjects:,} subjects" * (
+        summary.subjects < scored
+    )
+    sites = ", leaving out whole sites" * (summary.methods.folds_by == "site")
+    source = {
+        "out-of-fold": f"{summary.folds}-fold cross-validation on {samples}{sites}",
+        "test": f"a test part of {samples}, scored once",
+        "validation": f"a validation part of {samples}, which also tuned and calibrated the model, "
+        "so the result is optimistic",
+        "external": f"{samples} that the model was not trained on",
+    }[summary.part]
+    if (auc := model.metrics["auc"]) is None:
+        return f"The results come from {source}."
+    if not model.beats_chance:
+        meaning = f"The interval {'covers' if auc.high >= CHANCE_AUC else 'lies below'} chance (0.5)."
+    elif auc.low == 1:
+        meaning = "With nothing ranked wrongly, resampling cannot show how much worse new subjects may do."
+    else:
+        meaning = "Chance is 0.5."
+    return f"The AUC is {point(auc, 'auc')} (95% interval {interval(auc, 'auc')}), from {source}. {meaning}"
+
+
+def _rivals(summary: Summary) -> list[tuple[str, Estimate]]:
+    leads = [(name, model.auc_lead) for name, model in summary.models.items() if model.auc_lead]
+    return sorted(leads, key=lambda pair: pair[1].value)
 
 
 def _comparisons(summary: Summary) -> list[str]:
+    """The strongest rival and every baseline. The other networks are left to the table."""
+    if len(summary.models) == 1:
+        return ["No baseline was run beside it; a study runs one." if summary.part != "out-of-fold" else ""]
     sentences = []
-    for name, model in summary.models.items():
-        if (lead := model.auc_lead) is None:
+    for rank, (name, lead) in enumerate(_rivals(summary)):
+        if rank and name not in BASELINES and lead.value >= 0:
             continue
         if lead.high < 0:
             verdict = f"The baseline {name} wins"
@@ -148,21 +199,22 @@ def _comparisons(summary: Summary) -> list[str]:
             verdict = f"The baseline {name} scores higher, though not beyond doubt"
         else:
             verdict = f"{summary.default} is not clearly better than {name}"
+        auc = point(summary.models[name].metrics["auc"], "auc")
         sentences.append(
-            f"{verdict}: on the same folds, the AUC of {name} is {point(model.metrics['auc'], 'auc')}. The "
-            f"difference is {lead.value:+.3f} ({lead.low:+.3f} to {lead.high:+.3f})."
+            f"{verdict}: the AUC of {name} is {auc}, and the paired difference {with_interval(lead, 'lead')}."
         )
     return sentences
 
 
-def _cost(summary: Summary) -> list[str]:
+def _cost(summary: Summary) -> str:
     model = summary.models[summary.default]
+    energy = f"an estimated {point(model.metrics['energy_mj'], 'energy_mj')} mJ"
     if not model.exit_points:
-        return []
+        return f"An answer takes {energy}."
     steps, early, full = (
         point(model.metrics[key], key) for key in ("mean_steps", "accuracy", "accuracy_all_steps")
     )
-    return [
-        f"An answer takes {steps} of {len(model.exit_points[0].exits)} time steps on average. "
+    return (
+        f"An answer takes {steps} of {len(model.exit_points[0].exits)} time steps on average, and {energy}. "
         f"Accuracy is {early} with early exit and {full} without."
-    ]
+    )

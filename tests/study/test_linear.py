@@ -25,9 +25,11 @@ def test_it_is_scikit_learn_s_fit_on_all_features_for_one_of_the_strengths(class
     features = np.random.default_rng(0).normal(size=(60, 200)) + 0.15 * labels[:, None]
     ours = linear_logits(features[:42], labels[:42], np.arange(42), features[42:], seed=0)
     errors = []
-    for strength in np.logspace(-1, 4, 11) / features[:42].var(0).sum():
-        model = LogisticRegression(C=strength, tol=1e-8, max_iter=1000).fit(features[:42], labels[:42])
-        errors.append(np.abs(model.predict_proba(features[42:]) - np.exp(ours)).max())
+    spread = features[:42].std(0)
+    for scaled in (features, features / (spread + 0.1 * spread.mean())):
+        for strength in np.logspace(-1, 4, 11) / scaled[:42].var(0).sum():
+            model = LogisticRegression(C=strength, tol=1e-8, max_iter=1000).fit(scaled[:42], labels[:42])
+            errors.append(np.abs(model.predict_proba(scaled[42:]) - np.exp(ours)).max())
     assert min(errors) < 0.01
 
 
@@ -43,3 +45,12 @@ def test_tuning_by_subject_does_not_trust_repeated_scans_of_noise():
         for groups in (subjects, np.arange(120))
     )
     assert grouped < np.log(2) + 0.03 < ungrouped
+
+
+@pytest.mark.parametrize("quiet", [True, False])
+def test_it_finds_a_sign_among_louder_features_and_among_quieter_ones(quiet):
+    labels, features = np.arange(400) % 2, np.random.default_rng(0).normal(size=(400, 500))
+    features[:, :10] += labels[:, None] * (2 if quiet else 0.8)
+    features[:, :10] *= 0.01 if quiet else 100
+    logits = linear_logits(features[:80], labels[:80], np.arange(80), features[80:], seed=0)
+    assert np.mean(logits.argmax(1) == labels[80:]) > 0.82

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ MOST_CELLS = 4096  # with all channels, for input whose voxels have no size
 _STRENGTHS = np.logspace(-1, 4, 11)
 _INNER_FOLDS = 5
 _AMPLE_SUBJECTS = 2000  # from which on one inner fold judges well enough
+_PATIENCE = 2  # strengths that are tried beyond the best
 _BATCH = 16
 
 
@@ -43,17 +46,33 @@ def cell_means(samples: Samples, indices: np.ndarray, width: int) -> np.ndarray:
 def linear_logits(
     train: np.ndarray, labels: np.ndarray, groups: np.ndarray, test: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Logits of the features `test`. The penalty is tuned by grouped cross-validation within `train`."""
-    train, test = _condense(train, test)
-    folds, classes = assign_folds(labels, groups, _INNER_FOLDS, seed), labels.max() + 1
-    weights = compute_sample_weight("balanced", labels)
-    losses = np.zeros(len(_STRENGTHS))
-    for fold in np.unique(folds):
-        held = folds == fold
-        if len(np.unique(labels[~held])) == classes:
-            logits = _path(train[~held], labels[~held], train[held], _STRENGTHS)
-            losses -= logits[:, np.arange(held.sum()), labels[held]] @ weights[held]
-    return _path(train, labels, test, _STRENGTHS[: losses.argmin() + 1])[-1]
+    """Logits of the features `test`. Grouped cross-validation within `train` tunes scaling and penalty."""
+    folds = assign_folds(labels, groups, _INNER_FOLDS, seed)
+    masks = [folds == fold for fold in np.unique(folds)]
+    masks = [held for held in masks if len(np.unique(labels[~held])) == labels.max() + 1]
+    masks = masks[: 1 if len(np.unique(groups)) >= _AMPLE_SUBJECTS else None]
+    # Standardising suits intensities, but magnifies the rarely hit cells of a lesion mask.
+    spread = train.std(0)
+    trials = []
+    for scale in (1.0, spread + (0.1 * spread.mean() or 1.0)):
+        known, scored = _condense(train / scale, test / scale)
+        losses = _losses(known, labels, masks)
+        trials.append((min(losses), int(np.argmin(losses)), known, scored))
+    _, best, known, scored = min(trials, key=lambda trial: trial[0])
+    return next(islice(_path(known, labels, scored), best, None))
+
+
+def _losses(features: np.ndarray, labels: np.ndarray, masks: list[np.ndarray]) -> list[float]:
+    """The held-out log loss at each strength, until it has stopped falling."""
+    weights, losses = compute_sample_weight("balanced", labels), []
+    for scores in zip(
+        *(_path(features[~held], labels[~held], features[held]) for held in masks), strict=True
+    ):
+        pairs = zip(scores, masks, strict=True)
+        losses.append(-sum(part[np.arange(len(part)), labels[held]] @ weights[held] for part, held in pairs))
+        if len(losses) > np.argmin(losses) + _PATIENCE:
+            break
+    return losses or [0.0]
 
 
 def _condense(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,13 +85,11 @@ def _condense(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return coordinates.T, test @ basis
 
 
-def _path(train: np.ndarray, labels: np.ndarray, test: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-    """Log-probabilities [strength, sample, class], each fit starting from the one before."""
+def _path(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> Iterator[np.ndarray]:
+    """Log-probabilities [sample, class] at each strength, each fit starting from the one before."""
     model = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=300)
-    scores = []
-    for strength in strengths:
+    for strength in _STRENGTHS:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # its validation loss judges a cut-off fit
             score = model.set_params(C=strength).fit(train, labels).decision_function(test)
-        scores.append(np.stack([np.zeros_like(score), score], 1) if score.ndim == 1 else score)
-    return log_softmax(np.stack(scores), axis=2)
+        yield log_softmax(np.stack([np.zeros_like(score), score], 1) if score.ndim == 1 else score, axis=1)

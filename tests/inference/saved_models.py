@@ -5,12 +5,16 @@ each new version, and keep the older fixtures as they are.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from PIL import Image
 
 from spikewise.data.preprocessing import Preprocessing
+from spikewise.inference.calibration import Calibration
+from spikewise.inference.certificate import Certificate
+from spikewise.inference.familiarity import Familiarity
 from spikewise.inference.model_file import FORMAT, SavedModel, save_model
 from spikewise.models.registry import create_model
 from spikewise.nn import refresh_statistics
@@ -48,7 +52,22 @@ def untrained(preprocessing=IMAGES, name="vt-snn", settings=TINY_VT_SNN, thresho
     )
 
 
+def finished(**choices):
+    """With all else that training leaves in a model file."""
+    saved = untrained(**choices)
+    certificate = Certificate(
+        status="certified", threshold=0.6, subjects=80, disagreements=1, needed=45, risk=0.05, confidence=0.9
+    )
+    return replace(
+        saved,
+        calibration=Calibration(temperature=2, min_lead=0.125),
+        familiarity=Familiarity(IMAGES.shape).learn(lambda: [stripes()]),
+        certificate=certificate,
+        reference=stripes().mean(0),
+    )
+
+
 if __name__ == "__main__":
-    saved, stem = untrained(), FIXTURES / f"model-v{FORMAT.version}"
+    saved, stem = finished(), FIXTURES / f"model-v{FORMAT.version}"
     save_model(stem.with_suffix(".safetensors"), saved)
     stem.with_suffix(".json").write_text(json.dumps(saved.model(stripes()).mean(0).tolist()) + "\n")

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from spikewise.errors import SpikewiseError
 from spikewise.inference.model_file import FORMAT, load_model, save_model
 from spikewise.inference.tensor_file import checksum
-from tests.inference.saved_models import FIXTURES, TINY_VT_SNN, stripes, untrained
+from tests.inference.saved_models import FIXTURES, TINY_VT_SNN, finished, stripes, untrained
 
 
 @pytest.fixture
@@ -33,11 +33,15 @@ def rewrite(file, edit, sealed=True):
 
 @pytest.mark.parametrize(("name", "settings"), [("vt-snn-xnor", TINY_VT_SNN), ("resnet", {"width": 4})])
 def test_a_saved_model_comes_back_whole(tmp_path, name, settings):
-    saved = untrained(name=name, settings=settings)
+    saved = finished(name=name, settings=settings)
     save_model(tmp_path / "m", saved)
     loaded = load_model(tmp_path / "m")
     (tmp_path / "m").write_bytes(b"")  # the model no longer depends on its file
-    assert replace(loaded, model=saved.model) == saved
+    assert (
+        replace(loaded, model=saved.model, familiarity=saved.familiarity, reference=saved.reference) == saved
+    )
+    torch.testing.assert_close(loaded.familiarity.state_dict(), saved.familiarity.state_dict())
+    assert torch.equal(loaded.reference, saved.reference)
     torch.testing.assert_close(loaded.model(stripes()), saved.model(stripes()), rtol=0, atol=1e-6)
 
 
@@ -47,6 +51,10 @@ def test_a_file_of_each_format_version_gives_the_logits_that_it_gave_when_writte
     saved = load_model(FIXTURES / f"model-v{version}.safetensors")
     assert len(expected.unique(dim=0)) > 4
     torch.testing.assert_close(saved.model(stripes()).mean(0), expected)
+    assert (saved.calibration.temperature, saved.certificate.subjects) == (2, 80)
+    assert (
+        saved.familiarity(torch.cat([stripes(), 9 * stripes()])).any(1).tolist() == [False] * 8 + [True] * 8
+    )
 
 
 def test_any_truncation_or_changed_byte_is_refused(file):
@@ -106,6 +114,7 @@ def test_other_files_and_folders_are_refused(tmp_path):
     [
         {"name": "os.system"},
         {"threshold": 7},
+        {"calibration": {"temperature": -1}},
         {"classes": ["a", "b", "c"]},
         {"classes": ["a", "a"]},
         {"settings": {"width": 2**24}},
@@ -129,6 +138,14 @@ def test_absurd_settings_are_refused_even_with_a_matching_checksum(file, change)
     load_model(file)
     rewrite(file, edit)
     with pytest.raises(SpikewiseError, match=r"no usable model|invalid header"):
+        load_model(file)
+
+
+@pytest.mark.parametrize("name", ["reference", "familiarity.average"])
+def test_a_training_average_of_another_shape_is_refused(file, name):
+    save_model(file, finished())
+    rewrite(file, lambda metadata, header, tensors: tensors.update({name: torch.zeros(3)}))
+    with pytest.raises(SpikewiseError, match="shape"):
         load_model(file)
 
 

@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -15,6 +16,7 @@ from spikewise.data.prepare import ScanSettings
 from spikewise.data.preprocessing import Preprocessing
 from spikewise.data.samples import Input
 from spikewise.inference import predictor as module
+from spikewise.inference.calibration import Calibration
 from spikewise.inference.model_file import save_model
 from spikewise.inference.predictor import Predictor
 from tests.inference.saved_models import stripes, untrained, write_images
@@ -71,6 +73,23 @@ def test_a_doubtful_input_is_answered_but_never_ok(monkeypatch):
     table = Predictor(untrained()).predict([])
     assert table["status"].tolist() == ["uncertain", "ok"]
     assert table["message"][0] == "The fit is poor." and table["prediction"].notna().all()
+
+
+def test_calibration_changes_the_probabilities_and_the_status_but_no_answer_or_exit(images):
+    saved = untrained(threshold=0.55)
+    plain = Predictor(saved).predict(images)
+    leads = np.log(plain["p_control"] / plain["p_é=1"])
+    calibration = Calibration(temperature=3, min_lead=leads.abs().median())
+    table = Predictor(replace(saved, calibration=calibration)).predict(images)
+    same = ["prediction", "steps", "uncertainty"]
+    pd.testing.assert_frame_equal(table[same], plain[same])
+    assert table["p_control"].tolist() == pytest.approx((1 / (1 + np.exp(-leads / 3))).tolist())
+    is_close = (leads.abs() < calibration.min_lead).tolist()
+    assert (
+        (table["status"] == "uncertain").tolist()
+        == is_close
+        == table["message"].str.contains("low evidence").tolist()
+    )
 
 
 def test_an_overflowing_output_is_a_failure(images):

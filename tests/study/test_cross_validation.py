@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import brier_score_loss, confusion_matrix, recall_score, roc_auc_score
 
 import spikewise as sw
+from spikewise.inference.model_file import load_model
 from spikewise.study.scores import Scores
+from spikewise.study.summary import Summary
 from tests.data.scan_builders import write_standard_scan
 from tests.study.cohorts import TINY, read_metrics, read_predictions, read_report, run, write_cohort
 
@@ -63,6 +65,31 @@ def test_the_first_model_is_left_for_new_images(finished_study, tmp_path):
     assert roc_auc_score(np.arange(24) % 2, table.p_sick) > 0.8
 
 
+def test_the_summary_agrees_with_the_predictions(finished_study):
+    summary, table = Summary.load(finished_study[1]), read_predictions(finished_study[1])
+    ours, linear = (table[table.model == name] for name in (MODELS[0], "linear"))
+    model, is_sick = summary.models[MODELS[0]], ours.label == "sick"
+    assert model.confusion == confusion_matrix(ours.label, ours.prediction).tolist()
+    assert model.metrics["brier"].value == pytest.approx(brier_score_loss(is_sick, ours.p_sick), abs=1e-6)
+    assert model.abstention.ok == (ours.status == "ok").sum() > 24
+    lead = (ours.label == ours.prediction).mean() - (linear.label == linear.prediction).mean()
+    assert summary.models["linear"].balanced_accuracy_lead.value == pytest.approx(lead)
+    assert [(s.train, s.validation, s.test) for s in summary.methods.splits] == [(20, 4, 12)] * 3
+    assert summary.firing_rates and all(0 <= layer.rate <= 1 for layer in summary.firing_rates)
+
+
+def test_the_final_model_is_calibrated_on_the_folds_and_counts_subjects_for_its_certificate(finished_study):
+    shipped, saved = (
+        Summary.load(finished_study[1]).shipped,
+        load_model(finished_study[1] / "model.safetensors"),
+    )
+    alone = load_model(finished_study[1] / ".spikewise/jobs/final/model.safetensors")
+    assert shipped.temperature == saved.calibration.temperature != alone.calibration.temperature
+    assert shipped.certificate == saved.certificate
+    assert (shipped.sizes.validation, saved.certificate.subjects) == (4, 2)
+    assert saved.certificate.status != "certified"
+
+
 def test_a_finished_study_trains_nothing_again_and_refuses_other_settings(finished_study, tmp_path):
     command, finished = finished_study
     out = shutil.copytree(finished, tmp_path / "out")
@@ -99,6 +126,7 @@ def test_permuting_a_fold_s_labels_changes_nothing_about_its_model(tmp_path):
         torch.equal(a.logits, b.logits) and a.details == b.details for a, b in zip(*scores, strict=True)
     ]
     assert unchanged == [True, True, False]
+    assert scores[0][0].details.calibration.temperature != 1
 
 
 def test_shuffled_labels_give_chance_and_the_report_says_so(tmp_path):
@@ -107,6 +135,7 @@ def test_shuffled_labels_give_chance_and_the_report_says_so(tmp_path):
     run("study", table, "--label", "dx", "--folds", 2, "--epochs", 3, *TINY, "--out", tmp_path / "out")
     auc = read_metrics(tmp_path / "out")["models"]["vt-snn-xnor"]["auc"]
     assert auc["low"] < 0.5 < auc["high"]
+    assert not any(model.beats_chance for model in Summary.load(tmp_path / "out").models.values())
     assert "The interval covers chance" in read_report(tmp_path / "out")
 
 

@@ -1,10 +1,14 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import spikewise as sw
 from spikewise.data.grid import grid_affine
+from spikewise.inference.model_file import load_model, save_model
+from spikewise.inference.predictor import Predictor
+from spikewise.study.summary import Summary
 from tests.data.cohort_builders import write_lines
 from tests.data.scan_builders import save, standard_brain, write_standard_scan
 from tests.study.cohorts import TINY, read_metrics, read_predictions, read_report, run, write_cohort
@@ -63,6 +67,28 @@ def test_a_cohort_of_one_class_gets_the_metrics_that_it_defines(model, tmp_path,
     right = (read_predictions(tmp_path / "out").prediction == label).mean()
     assert metrics[defined]["value"] == pytest.approx(right)
     assert [metrics[key]["value"] for key in (undefined, "auc", "balanced_accuracy")] == [None] * 3
+
+
+def test_new_subjects_certify_a_copy_without_labels_and_the_model_is_left_as_it_was(model, tmp_path):
+    eager = tmp_path / "eager.safetensors"
+    save_model(eager, replace(load_model(model), threshold=0.5))
+    before, labels = eager.read_bytes(), ("control", "sick") * 25
+    table = write_cohort(tmp_path / "many", labels, seed=1, dx=None)
+    assert "Early exit is certified" in run("evaluate", eager, table, "--out", tmp_path / "out")
+    copy = sw.load(tmp_path / "out/certified.safetensors")
+    assert (copy.saved.certificate.subjects, copy.saved.certificate.threshold) == (50, copy.exit.threshold)
+    in_full = Predictor(replace(copy.saved, threshold=1.0)).predict(table)
+    assert copy.predict(table).prediction.equals(in_full.prediction)
+    assert eager.read_bytes() == before and not (tmp_path / "out/report.html").exists()
+
+    table = write_cohort(tmp_path / "few", labels, seed=1, dx=None, subject=[row % 25 for row in range(50)])
+    assert "too few untouched subjects (25;" in run("evaluate", eager, table, "--out", tmp_path / "few-out")
+    assert not list((tmp_path / "few-out").glob("*.safetensors"))
+
+    table = write_cohort(tmp_path / "nameless", labels, seed=1, dx=None, subject=None)
+    assert "counts people" in run("evaluate", eager, table, "--out", tmp_path / "refused", fails=True)
+    evaluate(eager, write_cohort(tmp_path / "nameless", labels, seed=1, subject=None), tmp_path / "scored")
+    assert Summary.load(tmp_path / "scored").shipped.certificate.status == "too_few"
 
 
 def write_bids(root, seeds):

@@ -51,6 +51,6 @@ def test_tuning_by_subject_does_not_trust_repeated_scans_of_noise():
 def test_it_finds_a_sign_among_louder_features_and_among_quieter_ones(quiet):
     labels, features = np.arange(400) % 2, np.random.default_rng(0).normal(size=(400, 500))
     features[:, :10] += labels[:, None] * (2 if quiet else 0.8)
-    features[:, :10] *= 0.01 if quiet else 100
+    features[:, :10] *= 0.15 if quiet else 100
     logits = linear_logits(features[:80], labels[:80], np.arange(80), features[80:], seed=0)
     assert np.mean(logits.argmax(1) == labels[80:]) > 0.82

@@ -34,6 +34,22 @@ def test_the_test_part_is_scored_as_predict_would_and_decides_nothing(tmp_path):
     assert list(read_predictions(tmp_path / "b").p_1) == list(ours.p_1)
 
 
+@pytest.mark.parametrize(
+    ("keep", "test", "subjects", "status"),
+    [
+        ("last", 0, 48, "certified"),
+        ("best", 0, 0, "chose_epoch"),
+        ("last", 12, 60, "certified"),
+        ("best", 12, 12, "too_few"),
+    ],
+)
+def test_subjects_that_chose_the_epoch_certify_nothing(tmp_path, keep, test, subjects, status):
+    settings = ["--set", f"keep_epoch={keep}", "--set", "exit_threshold=0.999", "--epochs", 1]
+    train(write_archive(tmp_path / "a.npz", (16, 48, test)), tmp_path / "out", *settings)
+    certificate = sw.load(tmp_path / "out/model.safetensors").saved.certificate
+    assert (certificate.subjects, certificate.status) == (subjects, status)
+
+
 def test_a_training_copy_of_a_test_image_is_left_out(tmp_path):
     images = pictures(np.arange(32) % 2, 0)
     images[:2] = pictures(np.arange(12) % 2, 2)[:2]

@@ -24,6 +24,7 @@ def check(
     space: options.Space = None,
     voxel_size: options.VoxelSize = None,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Summarise a cohort and list every problem in it.
 
@@ -32,23 +33,26 @@ def check(
 
     Example: spikewise check participants.csv --label diagnosis
     """
+    from spikewise.data.cache import cache_folder
     from spikewise.data.checks import check_cohort
     from spikewise.data.prepare import ScanSettings
+    from spikewise.parallel.cluster import use_cluster
 
-    result = check_cohort(
-        data,
-        ScanSettings.from_options(space, voxel_size),
-        label=label,
-        subject=subject,
-        scans=scans,
-        fold_column=fold_column,
-        positive=positive,
-        channels=_names(channels),
-        covariates=_names(covariates),
-        site=site,
-        folds=folds,
-        jobs=jobs,
-    )
+    with use_cluster(scheduler, cache_folder()):
+        result = check_cohort(
+            data,
+            ScanSettings.from_options(space, voxel_size),
+            label=label,
+            subject=subject,
+            scans=scans,
+            fold_column=fold_column,
+            positive=positive,
+            channels=_names(channels),
+            covariates=_names(covariates),
+            site=site,
+            folds=folds,
+            jobs=jobs,
+        )
     for name, value in result.summary.items():
         typer.echo(f"{name + ':':<18}{value}")
     for heading, lines in (("Notes", result.notes), ("Problems", result.problems)):

@@ -22,7 +22,9 @@ def evaluate(
     scans: options.Scans = None,
     channels: options.Channels = None,
     config: options.Config = None,
+    device: options.Device = "auto",
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Score a finished model on another cohort, and certify its early exit there.
 
@@ -32,18 +34,22 @@ def evaluate(
     Example: spikewise evaluate study/model.safetensors other.csv --label diagnosis --out external
     """
     from spikewise.cli.results import report_run
+    from spikewise.data.cache import cache_folder
+    from spikewise.parallel.cluster import use_cluster
     from spikewise.study.config import gather
     from spikewise.study.dataset import Source
     from spikewise.study.evaluate import run_evaluation
     from spikewise.study.folder import open_folder
     from spikewise.study.settings import Settings
+    from spikewise.training.devices import resolve_device
 
     given = gather(
         config, label=label, subject=subject, positive=positive, channels=channels, site=site, by=by
     )
     given.set("init", None)  # a study's config.toml may name a model that is gone
-    with open_folder(out) as folder:
-        evaluation = run_evaluation(model, Source(data, scans), Settings(given), folder, jobs)
+    settings, where = Settings(given), resolve_device(device)
+    with use_cluster(scheduler, cache_folder()), open_folder(out) as folder:
+        evaluation = run_evaluation(model, Source(data, scans), settings, folder, jobs, where)
         if evaluation.has_results:
             report_run(out)
             return

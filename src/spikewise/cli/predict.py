@@ -19,6 +19,7 @@ def predict(
     out: Annotated[
         str, typer.Option("--out", metavar="FILE.csv", help="The table to write, or - for standard output.")
     ],
+    device: options.Device = "cpu",
     jobs: options.Jobs = None,
 ) -> None:
     """Classify new scans or images with a trained model.
@@ -32,10 +33,13 @@ def predict(
     from spikewise.inference.predictions import check_destination
     from spikewise.inference.predictor import load
     from spikewise.progress import note
+    from spikewise.training.devices import current_device, resolve_device
 
     if out != _STDOUT:
         check_destination(Path(out), inputs)
-    table = load(model).predict(inputs, jobs)
+    where = resolve_device(device)
+    with current_device(where):
+        table = load(model, where).predict(inputs, jobs)
     write_table(table, sys.stdout if out == _STDOUT else Path(out))
 
     failed = table[table["status"] == "failed"]

@@ -24,7 +24,7 @@ _TINY = 1e-12
 # For each check: whether a low and whether a high value counts, and the least spread that is believed.
 # Without that, a cohort from one scanner would make every other scanner's images unfamiliar.
 _SIDES = torch.tensor([[True, False, False, True, True], [True, True, True, False, False]])
-_LEAST_SPREAD = torch.tensor([0.25, 0.05, 0.1, 0.1, 0.25])
+_LEAST_SPREAD = torch.tensor([0.15, 0.05, 0.1, 0.1, 0.25])
 _TAIL = 0.025
 
 
@@ -66,7 +66,7 @@ class Familiarity(nn.Module):
         plain, signs = (torch.cat(parts) for parts in zip(*measures, strict=True))
         # A negative has the opposite signs, so this is the least-squares classifier of the two.
         moments = torch.einsum("nci,ncj->cij", signs, signs) / count
-        self.polarity = torch.linalg.solve(moments + 1e-3 * torch.eye(4), signs.mean(0))
+        self.polarity = torch.linalg.solve(moments + torch.eye(4) * 0.2 / count, signs.mean(0))
         self.limits = _limits(self._checked(plain, signs))
         return self
 
@@ -79,17 +79,20 @@ class Familiarity(nn.Module):
         centred = images - values.mean(2).view(*images.shape[:2], *[1] * len(self.cell))
         # What each voxel has over its two neighbours along the longest axis.
         axis = max(range(2, images.ndim), key=lambda axis: images.shape[axis])
-        before, middle, after = (centred.narrow(axis, start, images.shape[axis] - 2) for start in range(3))
-        detail, middle = (middle - (before + after) / 2).flatten(2), middle.flatten(2)
-        centred = centred.flatten(2)
+        places = torch.arange(images.shape[axis])
+        before, after = (
+            centred.index_select(axis, (places + by).clamp(0, images.shape[axis] - 1)) for by in (-1, 1)
+        )
+        detail, centred = (centred - (before + after) / 2).flatten(2), centred.flatten(2)
         # White noise scores 1, and so does a blank.
         roughness = (detail.square().mean(2) + _TINY) / (1.5 * centred.square().mean(2) + _TINY)
-        plain = [values.abs().mean(2), (cells != 0).float().mean(2), roughness]
+        # The root tames the long tail of lesion sizes.
+        plain = [values.abs().mean(2).sqrt(), (cells != 0).float().mean(2), roughness]
         signs = [
             _cosine(self._in_core(cells), self._in_core(average)),
             _cosine(centred, centred.abs()),
             _cosine(detail, detail.abs()),
-            _cosine(middle, detail.abs()),
+            _cosine(centred, detail.abs()),
         ]
         return torch.stack(plain, 2), torch.stack(signs, 2)
 

@@ -1,5 +1,6 @@
 """Answers for new scans and images from a model file."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import torch
 from spikewise.data.samples import Input, load_inputs
 from spikewise.inference.exits import Confidence
 from spikewise.inference.freezing import freeze
-from spikewise.inference.loop import infer
+from spikewise.inference.loop import Result, infer
 from spikewise.inference.model_file import SavedModel, load_model
 from spikewise.inference.predictions import column_names, prediction_table
 
@@ -27,7 +28,7 @@ _OVERFLOW = "the model's output is not finite. Check that its values are on the 
 class Predictor:
     """A trained model with its preprocessing, exit rule and calibration. Threads may share one."""
 
-    def __init__(self, saved: SavedModel) -> None:
+    def __init__(self, saved: SavedModel, device: str | torch.device = "cpu") -> None:
         self.saved = saved
         self.name = saved.name
         self.model = saved.model
@@ -36,7 +37,8 @@ class Predictor:
         self.preprocessing = saved.preprocessing
         self.digests = saved.digests
         self.exit = Confidence(saved.threshold)
-        self.frozen = freeze(saved.model)
+        self.device = torch.device(device)
+        self.frozen = freeze(copy.deepcopy(saved.model).to(self.device))
 
     def predict(self, inputs: PathLike | Iterable[PathLike], jobs: int | None = None) -> pd.DataFrame:
         """A row for each scan or image in `inputs` (files, folders or tables), in their order.
@@ -59,7 +61,8 @@ class Predictor:
     def _answer(self, batch: list[Input]) -> Iterator[Row]:
         """The rows of those inputs that have an array."""
         images = torch.from_numpy(np.stack([item.array for item in batch if item.array is not None]))
-        result = infer(self.frozen, images, exit=self.exit)
+        result = infer(self.frozen, images.to(self.device), exit=self.exit)
+        result = Result(result.logits.cpu(), result.steps.cpu())
         familiarity = self.saved.familiarity
         answers = self.saved.calibration.answers(result, familiarity(images) if familiarity else None)
         usable = [item for item in batch if item.array is not None]
@@ -86,6 +89,6 @@ def _batches(inputs: Iterable[Input]) -> Iterator[list[Input]]:
     yield batch
 
 
-def load(path: PathLike) -> Predictor:
+def load(path: PathLike, device: str | torch.device = "cpu") -> Predictor:
     """Open a model file that `study` or `train` wrote."""
-    return Predictor(load_model(Path(path)))
+    return Predictor(load_model(Path(path)), device)

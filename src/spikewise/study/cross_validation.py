@@ -8,7 +8,7 @@ import numpy as np
 from spikewise.data.groups import differing
 from spikewise.inference.model_file import save_model
 from spikewise.progress import note
-from spikewise.study.calibrating import fit_calibration
+from spikewise.study.calibrating import WIDE_PRIOR, fit_calibration
 from spikewise.study.dataset import Source
 from spikewise.study.facts import describe_methods, describe_model, sizes
 from spikewise.study.folder import RunFolder
@@ -96,7 +96,7 @@ def _publish(final: NetworkJob, held: HeldOut, folder: Path) -> Shipped:
     """
     saved = final.saved_model()
     saved = replace(
-        saved, calibration=fit_calibration(held.at_exit(saved.threshold), held.labels, held.groups)
+        saved, calibration=fit_calibration(held.at_exit(saved.threshold), held.labels, held.groups, WIDE_PRIOR)
     )
     save_model(folder / MODEL_FILE, saved)
     return describe_model(

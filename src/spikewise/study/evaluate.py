@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from spikewise.inference.certificate import Certificate
 from spikewise.inference.model_file import load_model, save_model
 from spikewise.progress import note
@@ -31,7 +33,12 @@ class Evaluation(NamedTuple):
 
 
 def run_evaluation(
-    model_file: Path, source: Source, settings: Settings, folder: RunFolder, jobs: int | None
+    model_file: Path,
+    source: Source,
+    settings: Settings,
+    folder: RunFolder,
+    jobs: int | None,
+    device: torch.device,
 ) -> Evaluation:
     saved, reading = load_model(model_file), settings.design.model_dump(include=READING_KEYS)
     design = Design.model_validate(reading)
@@ -46,7 +53,7 @@ def run_evaluation(
     folder.begin("evaluate", dataset.fingerprint + model_hash, Config(reading))
     notes = write_findings(folder.path, dataset, notes)
     note(f"Scoring {saved.name} on {len(unseen)} {dataset.noun}.")
-    scores = score_network(saved, dataset.samples, unseen)
+    scores = score_network(saved, dataset.samples, unseen, device)
 
     untouched = scores.select(unseen[:0] if cohort.subjects is None else unseen)
     certificate = certify(untouched.logits, dataset.groups[untouched.indices], saved.threshold, tighten=True)

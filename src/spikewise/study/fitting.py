@@ -18,6 +18,7 @@ from spikewise.study.initial import initial_weights
 from spikewise.study.scores import all_logits, image_batches, spread_over
 from spikewise.study.settings import Plan
 from spikewise.training.checkpoint import Epoch
+from spikewise.training.devices import resolve_device
 from spikewise.training.fit import Fitted, fit
 from spikewise.training.selection import picks_best_epoch
 
@@ -58,7 +59,7 @@ def fit_model(
         initial=plan.initial and initial_weights(plan.initial, classes),
         on_epoch=on_epoch,
     )
-    logits = all_logits(fitted.model, samples, validation)
+    logits = all_logits(fitted.model, samples, validation, resolve_device(device))
     at_exit = replay(logits, Confidence(fitted.threshold)).logits
     chose_epoch = picks_best_epoch(plan.recipe, len(validation))
     untouched = len(validation) * (not chose_epoch)

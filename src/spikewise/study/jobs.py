@@ -102,7 +102,7 @@ class NetworkJob(Job):
             save_model(self.folder / MODEL_FILE, saved)
         if self.draws_maps:
             sum_fold_maps(self.folder, fitted.model, self.dataset, split)
-        scores = score_network(saved, samples, split.test)
+        scores = score_network(saved, samples, split.test, device)
         scores.details.history, scores.details.notes = list(fitted.history), list(fitted.notes)
         scores.details.kept_epoch = fitted.epoch
         if self.probes_attention:

@@ -20,7 +20,6 @@ from spikewise.study.dataset import Dataset, Source
 from spikewise.study.initial import weights_hash
 from spikewise.study.settings import Design, Settings
 from spikewise.study.workers import Workers
-from spikewise.training.memory import check_memory
 
 
 def load_to_train(source: Source, settings: Settings, workers: Workers, folds: int | None = None) -> Dataset:
@@ -102,4 +101,4 @@ def _require_trainable(cohort: Cohort, settings: Settings, workers: Workers) -> 
     shape = (max(1, len(cohort.channels)), *settings.scans.shape)
     for name in settings.networks:
         plan = settings.plan(name, shape, len(cohort), len(cohort.classes))
-        check_memory(name, plan.settings, plan.recipe, len(cohort), workers.device)
+        workers.check_memory(plan, len(cohort))

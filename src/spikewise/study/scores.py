@@ -78,7 +78,7 @@ class Scores:
         return cls(tensors["indices"].numpy(), tensors["logits"], details, tensors["unfamiliar"])
 
 
-def score_network(saved: SavedModel, samples: Samples, indices: np.ndarray) -> Scores:
+def score_network(saved: SavedModel, samples: Samples, indices: np.ndarray, device: torch.device) -> Scores:
     model, unfamiliar = saved.model, torch.zeros(len(indices), 0, dtype=torch.bool)
     details = Details(
         threshold=saved.threshold,
@@ -94,13 +94,13 @@ def score_network(saved: SavedModel, samples: Samples, indices: np.ndarray) -> S
         details.firing_rates = firing_rates(model, batches[::2])
         if saved.familiarity:
             unfamiliar = torch.cat(list(map(saved.familiarity, image_batches(samples, indices))))
-    return Scores(indices, all_logits(model, samples, indices), details, unfamiliar)
+    return Scores(indices, all_logits(model, samples, indices, device), details, unfamiliar)
 
 
-def all_logits(model: nn.Module, samples: Samples, indices: np.ndarray) -> Tensor:
+def all_logits(model: nn.Module, samples: Samples, indices: np.ndarray, device: torch.device) -> Tensor:
     """[T, len(indices), classes], also for no samples."""
     rows = indices if len(indices) else np.zeros(1, int)
-    return step_logits(model, samples, rows, _probe_size(samples))[:, : len(indices)]
+    return step_logits(model, samples, rows, _probe_size(samples), device)[:, : len(indices)]
 
 
 def image_batches(samples: Samples, indices: np.ndarray) -> Iterator[Tensor]:

@@ -215,7 +215,7 @@ class Methods(BaseModel):
     initial: str | None = None
     already_seen: int = 0
     has_subjects: bool = True
-    preprocessing: Preprocessing | None = None
+    preprocessing: Preprocessing
 
 
 class ClassCount(BaseModel):
@@ -256,7 +256,7 @@ class Summary(Saved):
     covariates: list[Covariate] = []
     firing_rates: list[LayerRate] = []
     shipped: Shipped | None = None
-    methods: Methods | None = None
+    methods: Methods
 
 
 class Spread(BaseModel):

@@ -19,7 +19,7 @@ from spikewise.inference import predictor as module
 from spikewise.inference.calibration import Calibration
 from spikewise.inference.model_file import save_model
 from spikewise.inference.predictor import Predictor
-from tests.inference.saved_models import stripes, untrained, write_images
+from tests.inference.saved_models import finished, stripes, untrained, write_images
 
 
 def predict_with(model, files):
@@ -90,6 +90,15 @@ def test_calibration_changes_the_probabilities_and_the_status_but_no_answer_or_e
         == is_close
         == table["message"].str.contains("low evidence").tolist()
     )
+
+
+def test_an_input_unlike_the_training_data_is_answered_with_the_reason():
+    image = stripes(1)[0].numpy()
+    table = Predictor(replace(finished(), calibration=Calibration())).answer(
+        [Input("a", image), Input("b", 9 * image, "Repaired")]
+    )
+    assert table["status"].tolist() == ["ok", "uncertain"] and table["prediction"].notna().all()
+    assert table["message"][1] == "Repaired; unlike the training data: its values are far lower or higher"
 
 
 def test_an_overflowing_output_is_a_failure(images):

@@ -54,4 +54,4 @@ def evaluate(
             report_run(out)
             return
     echo(evaluation.certificate.statement)
-    echo(f"Wrote {evaluation.certified_copy or 'no certified copy'}, and no report, as there are no labels.")
+    echo(f"Wrote {evaluation.certified_copy or 'no certified copy'}. A report needs --label.")

@@ -17,7 +17,9 @@ _USUAL_SHARE, _MOST_SHARE = 0.06, 0.08  # of ordinary samples that are said to l
 _AMPLE_ODDS = 4
 
 
-def fit_calibration(logits: Tensor, labels: np.ndarray, groups: np.ndarray, prior: float = NARROW_PRIOR) -> Calibration:
+def fit_calibration(
+    logits: Tensor, labels: np.ndarray, groups: np.ndarray, prior: float = NARROW_PRIOR
+) -> Calibration:
     """From the logits at exit [N, classes]. Each subject counts once, and each class weighs the same."""
     if not len(labels):
         return Calibration()

@@ -96,7 +96,8 @@ def _publish(final: NetworkJob, held: HeldOut, folder: Path) -> Shipped:
     """
     saved = final.saved_model()
     saved = replace(
-        saved, calibration=fit_calibration(held.at_exit(saved.threshold), held.labels, held.groups, WIDE_PRIOR)
+        saved,
+        calibration=fit_calibration(held.at_exit(saved.threshold), held.labels, held.groups, WIDE_PRIOR),
     )
     save_model(folder / MODEL_FILE, saved)
     return describe_model(

@@ -105,9 +105,9 @@ def _choices(config: Config) -> Iterator[_Choice]:
     for combination in product(*config.sweep.values()):
         values = dict(zip(config.sweep, combination, strict=True))
         settings = Settings(Config(config.values | values | models, config.per_model))
-        if baselines := [name for name in [values.get("models")] if name in BASELINES]:
+        if values.get("models") in BASELINES:
             raise SpikewiseError(
-                f"A sweep trains networks only. Compare with {baselines[0]} in `spikewise study`."
+                f"A sweep trains networks only. Compare with {values['models']} in `spikewise study`."
             )
         if combinations * settings.design.seeds > MAX_RUNS:
             raise SpikewiseError(f"This sweep has over {MAX_RUNS:,} runs. Sweep fewer values or seeds.")

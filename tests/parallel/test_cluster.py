@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,13 +20,14 @@ from spikewise.ops.launch import compile_kernels
 from spikewise.parallel import cluster, remote
 from tests.data.scan_builders import write_standard_scan
 from tests.study.cohorts import TINY, run, write_archive, write_cohort
-from tests.study.test_workers import epochs_done, is_gone, results, start, wait_for
+from tests.study.test_workers import busiest, epochs_done, is_gone, kill_in_a_fold, results, start, wait_for
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 class Dask(NamedTuple):
     address: str
+    scheduler: psutil.Process
     workers: list[psutil.Process]  # the nannies, which replace a worker that dies
 
     def jobs(self):
@@ -53,12 +55,13 @@ def dask(tmp_path_factory):
             launch("worker", "--nthreads", "2")
         with Client(scheduler_file=home / "scheduler.json", set_as_default=False, timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
-        yield Dask(json.loads((home / "scheduler.json").read_text())["address"], started[1:])
+        yield Dask(json.loads((home / "scheduler.json").read_text())["address"], started[0], started[1:])
         assert not (home / "cache").exists()
     finally:
         for process in reversed(started):
-            for member in [process, *process.children(recursive=True)]:
-                member.kill()
+            with suppress(psutil.NoSuchProcess):
+                for member in [process, *process.children(recursive=True)]:
+                    member.kill()
             process.wait()
 
 
@@ -66,35 +69,16 @@ def dask(tmp_path_factory):
 def test_one_job_two_jobs_and_a_cluster_that_loses_a_worker_give_the_same_files(dask, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = ["study", write_cohort(Path("data")), "--label", "dx", "--folds", 2, "--epochs", 40, *TINY]
-    out = Path("cluster")
+    command, out = [*command, "--models", "vt-snn-xnor"], Path("cluster")
     with start([*command, "--scheduler", dask.address], out, jobs=1) as process:
         try:
-            wait_for(lambda: list(out.glob(".spikewise/jobs/*/checkpoint.safetensors")) or process.poll())
-            training = max(dask.jobs(), key=lambda job: job.cpu_times().user)
-            training.parent().kill()
-            assert not list(out.glob(".spikewise/jobs/*/scores.safetensors"))
-            errors = process.stderr.read()
-            assert process.wait() == 0, errors
+            kill_in_a_fold(process, out, lambda: busiest(dask.jobs()).parent())
         finally:
             process.kill()
-    assert "Traceback" not in errors
     assert not list(out.glob("**/.partial-*"))
     for jobs in (1, 2):
         run(*command, "--out", jobs, jobs=jobs)
         assert results(Path(str(jobs))) == results(out)
-
-
-@pytest.mark.slow
-def test_a_killed_command_leaves_no_job_running(dask, tmp_path):
-    command = ["sweep", write_archive(tmp_path / "a.npz"), "--set", "alpha=0,1", "--seeds", 1, *TINY]
-    with start([*command, "--epochs", 99_999, "--scheduler", dask.address], tmp_path / "out", 1) as process:
-        try:
-            wait_for(lambda: epochs_done(tmp_path / "out") or process.poll())
-            jobs = dask.jobs()
-        finally:
-            process.kill()
-    assert jobs
-    wait_for(lambda: all(map(is_gone, jobs)))
 
 
 @pytest.mark.slow
@@ -140,6 +124,24 @@ def test_workers_with_other_versions_or_other_storage_are_refused(dask, tmp_path
         cluster.use_cluster(dask.address, cache_folder()),
     ):
         pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("killed", ["command", "scheduler"])  # the second is the cluster's last test
+def test_no_job_outlives_the_command_or_the_scheduler(dask, tmp_path, killed):
+    command = ["sweep", write_archive(tmp_path / "a.npz"), "--set", "alpha=0,1", "--seeds", 1, *TINY]
+    with start([*command, "--epochs", 99_999, "--scheduler", dask.address], tmp_path / "out", 1) as process:
+        try:
+            wait_for(lambda: epochs_done(tmp_path / "out") or process.poll())
+            jobs = dask.jobs()
+            if killed == "scheduler":
+                dask.scheduler.kill()
+                wait_for(process.poll)
+                assert process.stderr.read().startswith(f"Error: The scheduler at {dask.address} has gone.")
+        finally:
+            process.kill()
+    assert jobs
+    wait_for(lambda: all(map(is_gone, jobs)))
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
@@ -28,6 +29,35 @@ def results(folder):
 
 def epochs_done(out):
     return sum(tally.stat().st_size for tally in out.glob(".spikewise/jobs/*/epochs"))
+
+
+def epochs_saved(out):
+    """The epochs in the checkpoint of each job that has one."""
+    saved = {}
+    for file in out.glob(".spikewise/jobs/*/checkpoint.safetensors"):
+        with suppress(FileNotFoundError):  # the job has just finished
+            saved[file] = file.read_bytes().count(b"validation_accuracy")
+    return saved
+
+
+def kill_in_a_fold(process, out, victim):
+    """Kill `victim()` once a job has some epochs to lose. Return what the command says as it completes."""
+    wait_for(lambda: max(epochs_saved(out).values(), default=0) > 1 or process.poll())
+    before = epochs_saved(out)
+    victim().kill()
+
+    def has_ended():
+        assert all(epochs >= before.get(file, 0) for file, epochs in epochs_saved(out).items())
+        return process.poll() is not None
+
+    wait_for(has_ended)
+    errors = process.stderr.read()
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+    return errors
+
+
+def busiest(processes):
+    return max(processes, key=lambda process: process.cpu_times().user)
 
 
 def is_gone(process):
@@ -79,18 +109,16 @@ def test_a_run_killed_at_random_moments_equals_an_unbroken_one(tmp_path, name, s
 
 @pytest.mark.slow
 def test_a_second_run_is_refused_and_a_killed_worker_changes_nothing(tmp_path):
-    command = ["study", write_archive(tmp_path / "a.npz"), "--folds", 2, "--epochs", 20, *TINY]
+    command = ["study", write_archive(tmp_path / "a.npz"), "--folds", 2, "--epochs", 40, *TINY]
+    command += ["--models", "vt-snn-xnor"]
     with start(command, tmp_path / "out", jobs=2) as process:
         try:
             assert "in use by another" in run(*command, "--out", tmp_path / "out", fails=True)
-            wait_for(lambda: epochs_done(tmp_path / "out") > 4)
-            max(psutil.Process(process.pid).children(), key=lambda child: child.memory_info().rss).kill()
-            errors = process.stderr.read()
-            assert process.wait() == 0
+            children = psutil.Process(process.pid).children
+            errors = kill_in_a_fold(process, tmp_path / "out", lambda: busiest(children()))
         finally:
             process.kill()
     assert errors.count("continues in a new one") == 1
-    assert "Traceback" not in errors
     run(*command, "--out", tmp_path / "unbroken")
     assert results(tmp_path / "out") == results(tmp_path / "unbroken")
 

@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,11 +36,11 @@ class Cluster:
         The items travel as one file in `folder`, so what they have in common is stored once, the scheduler
         holds none of it, and a worker that cannot see `folder` is found out before it writes anything.
         """
-        from distributed import KilledWorker, as_completed
+        from distributed import as_completed
 
-        if not self.client.nthreads():
-            note(f"Waiting for a worker to join {self.address}.")
-        with _temporary(folder) as file:
+        with _explained(self.address), _temporary(folder) as file:
+            if not self.client.nthreads():
+                note(f"Waiting for a worker to join {self.address}.")
             parcel = Parcel.write(file, function, items)
             futures = self.client.map(
                 run_task, range(len(items)), origin=self.origin, parcel=parcel, pure=False
@@ -47,13 +48,6 @@ class Cluster:
             try:
                 for future in as_completed(futures, loop=self.client.loop):
                     yield future.result()
-            except KilledWorker:
-                raise SpikewiseError(
-                    f"Several workers of {self.address} died in turn while they held one job. "
-                    f"Give them more time or memory. {_RESUME}"
-                ) from None
-            except CancelledError:
-                raise SpikewiseError(f"The scheduler at {self.address} has gone. {_RESUME}") from None
             finally:
                 for future in futures:
                     future.release()
@@ -72,13 +66,9 @@ def use_cluster(address: str | None, cache: Path) -> Iterator[Cluster | None]:
     with _connect(address) as client, _temporary(cache) as token:
         token.touch()
         origin = Origin.here(token)
-        try:
+        with _explained(address):
+            client.run_on_scheduler(version, "spikewise")  # it unpickles tasks too
             client.run(origin.require_match)  # at once; each task checks too, for workers that join later
-        except ImportError as error:
-            raise SpikewiseError(
-                f"A worker of {address} cannot import {error.name or 'spikewise'}. "
-                "Start the scheduler and its workers from the environment that runs this command."
-            ) from None
         previous = _active.set(Cluster(address, client, origin))
         try:
             yield _active.get()
@@ -99,6 +89,28 @@ def _connect(address: str) -> Any:
             f"--scheduler {address}: no Dask scheduler answers there ({error}). "
             "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
         ) from None
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except ImportError as error:
+        raise SpikewiseError(
+            f"The cluster at {address} cannot import {error.name or 'spikewise'}. "
+            "Start the scheduler and its workers from the environment that runs this command."
+        ) from None
+    except KilledWorker:
+        raise SpikewiseError(
+            f"Several workers of {address} died in turn while they held one job. "
+            f"Give them more time or memory. {_RESUME}"
+        ) from None
+    except (CancelledError, ClosedClientError, CommClosedError):
+        raise SpikewiseError(f"The scheduler at {address} has gone. {_RESUME}") from None
 
 
 @contextmanager

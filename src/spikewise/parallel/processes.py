@@ -1,6 +1,7 @@
 """Running calls in other processes, where the death of one costs only its own call."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -51,7 +52,7 @@ class Process:
     def _attempt(self, function: Callable[..., T], *arguments: Any) -> T:
         # An executor of its own: a pool that loses one process kills all the others.
         self._executor = self._executor or ProcessPoolExecutor(
-            1, initializer=end_with_parent, initargs=(os.getpid(),), env=self._environment
+            1, initializer=_start_child, initargs=(os.getpid(),), env=self._environment
         )
         future = self._executor.submit(function, *arguments)
         while self._is_wanted():
@@ -81,6 +82,11 @@ def run_in_processes(function: Callable[[T, P], object], items: Sequence[T], pla
                 served.result()
         finally:
             stop.set()
+
+
+def _start_child(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which then ends it.
+    end_with_parent(parent)
 
 
 def end_with_parent(parent: int) -> None:

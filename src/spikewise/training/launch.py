@@ -52,7 +52,7 @@ def lead_team(device: str = "auto", devices: int | None = None) -> Iterator[Team
             "Run the same command again; it continues from its last checkpoint."
         ) from None
     finally:
-        if team.size > 1:
+        if team.size > 1 and team.device.type == "cpu":  # Fabric closes a GPU's, after any message is out
             distributed.destroy_process_group()
 
 

@@ -27,7 +27,7 @@ from spikewise.training.trainer import Trainer
 
 COHORT = 50_000
 IMAGENET = Path(__file__).parents[1] / "recipes" / "xnor-imagenet-vit-8-384.toml"
-_SCANS, _PHOTOS, _ROUNDS = 32, 4, 2
+_SCANS, _PHOTOS, _ROUNDS = 16, 2, 2
 
 
 def cpu_seconds(work: Work) -> float:

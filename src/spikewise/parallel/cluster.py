@@ -81,7 +81,8 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise SpikewiseError('--scheduler needs Dask. Run `pip install ".[cluster]"` in the clone.') from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks of what it also raises
+    for name in ("distributed", "distributed.client"):  # they log tracebacks of what they also raise
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

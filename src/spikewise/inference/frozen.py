@@ -1,12 +1,13 @@
 """The layers that `freeze` swaps in. Between two of them, spikes may travel as packed bits (uint8)."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from spikewise.nn import Fire, Leaf, State, XnorAttention
+from spikewise.nn import Chain, Fire, Leaf, State, XnorAttention
 from spikewise.ops import bits as packing
 from spikewise.ops.attention.cpu import Scoring, attend
 from spikewise.ops.jit.buffers import ceil_div, empty, with_channels
@@ -123,3 +124,21 @@ class FrozenAttention(Frozen):
             current = self.attention.current(qkv)
         self.fire.writes_bits = self.writes_bits
         return self.fire(current, state)
+
+
+def swap_layers(layer: nn.Module) -> nn.Module:
+    """`layer` with whatever can run on packed spikes replaced, in place."""
+    # Exact types: a subclass may do anything in its own forward.
+    if type(layer) is Leaf:
+        return FrozenLeaf(layer) if layer.synapse.groups == 1 else layer
+    if type(layer) is Fire and layer.is_built_in:
+        return FrozenFire(layer)
+    if type(layer) is XnorAttention and layer.fire.is_built_in:
+        return FrozenAttention(layer)
+    for name, child in layer.named_children():
+        setattr(layer, name, swap_layers(child))
+    if type(layer) is Chain:
+        for writer, reader in pairwise(layer):
+            if isinstance(writer, Frozen) and isinstance(reader, Frozen):
+                writer.writes_bits = reader.reads_bits = writer.can_write_bits and reader.can_read_bits
+    return layer

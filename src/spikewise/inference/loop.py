@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from spikewise import losses
 from spikewise.errors import SpikewiseError
 from spikewise.inference.exits import ExitRule
+from spikewise.inference.graphs import GraphedNetwork
 from spikewise.models.network import SpikingNetwork
 from spikewise.nn import State
 
@@ -46,7 +47,9 @@ def infer(model: nn.Module, images: Tensor, exit: ExitRule | None = None) -> Res
             return infer(model.eval(), images, exit)
         finally:
             model.train()
-    if exit is None or not isinstance(model, SpikingNetwork):
+    # One replay of a graph runs all steps sooner than a GPU can be told, step by step, to skip some.
+    graphed = isinstance(model, GraphedNetwork) and model.would_replay(images)
+    if exit is None or graphed or not isinstance(model, SpikingNetwork):
         return replay(model(images), exit)
     encoded = model.encode(images)
     state: State = {}
@@ -70,17 +73,21 @@ def replay(step_logits: Tensor, exit: ExitRule | None = None) -> Result:
 def _run(
     advance: Callable[[int, Tensor, Tensor | None], Tensor], like: Tensor, exit: ExitRule | None
 ) -> Result:
-    """`advance` gets the step, the running samples and, if some just stopped, which rows remain."""
+    """`advance` gets the step, the running samples and, if some just stopped, which rows remain.
+
+    The host waits for a device once a step, to learn how many remain: rows are indices, never masks.
+    """
     last, batch = like.shape[:2]
     running = torch.arange(batch, device=like.device)
     steps = torch.full_like(running, last)
     totals = advance(0, running, None).to(torch.float32, copy=True)
     for step in range(1, last):
         kept = None
-        if exit is not None and (stops := exit(totals[running] / step, step)).any():
-            steps[running[stops]] = step
-            kept = ~stops
-            running = running[kept]
+        if exit is not None:
+            stops = exit(totals[running] / step, step)
+            if len(going := (~stops).nonzero()[:, 0]) < len(running):
+                steps[running] = torch.where(stops, step, last)
+                kept, running = going, running[going]
         if not len(running):
             break
         totals[running] += advance(step, running, kept)

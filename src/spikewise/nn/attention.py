@@ -7,6 +7,7 @@ from spikewise.nn.backends import Fusable
 from spikewise.nn.fire import Fire, State
 from spikewise.nn.statistics import Tracker
 from spikewise.ops.attention.reference import xnor_attention
+from spikewise.ops.cuda.guard import try_attention
 from spikewise.ops.neuron.reference import LIF, Neuron
 from spikewise.theory import attention_affine
 
@@ -50,11 +51,15 @@ class XnorAttention(Fusable, Tracker):
         tokens = qkv.flatten(2, -2).unflatten(-1, (3, self.heads, self.dim))
         rates = self._track_rates(qkv) if self.training and self.gain is None else None
         gain, shift = self.affine(tokens.shape[2], rates)
+        fused = None
         if self.runs_fused(qkv):
             from spikewise.ops.attention.autograd import attend_fused
 
-            if (fused := attend_fused(qkv, self.heads, self.alpha, float(gain), float(shift))) is not None:
-                return fused
+            fused = attend_fused(qkv, self.heads, self.alpha, float(gain), float(shift))
+        elif self.runs_triton(qkv):
+            fused = try_attention(qkv, self.heads, self.alpha, gain, shift)
+        if fused is not None:
+            return fused
         q, k, v = tokens.permute(3, 0, 1, 4, 2, 5)
         return xnor_attention(q, k, v, self.alpha, gain, shift).transpose(2, 3).reshape(*qkv.shape[:-1], -1)
 

@@ -7,11 +7,19 @@ from torch import Tensor, nn
 
 from spikewise.nn.backends import Fusable
 from spikewise.nn.fire import Fire, State
+from spikewise.nn.statistics import is_plain_norm
 from spikewise.ops.neuron.reference import DEFAULT_NEURON, Neuron
 from spikewise.ops.pool.reference import Pool, pool
 from spikewise.ops.synapse.reference import FedBy, Synapse, transmit
 
 LINEAR = Synapse()
+
+
+def _channels_last(weight: Tensor) -> Tensor:
+    """With one input channel, only the weight's layout can tell cuDNN to write channels last."""
+    if weight.ndim not in (4, 5):
+        return weight
+    return weight.to(memory_format=torch.channels_last if weight.ndim == 4 else torch.channels_last_3d)
 
 
 class Leaf(Fusable):
@@ -56,6 +64,12 @@ class Leaf(Fusable):
             current = transmit_fused(inputs, self.weight, self.bias, self.synapse, self.fed_by)
             if state is None and self.fire is not None and self.fire.is_built_in:
                 return norm_fire_pool(current, self.norm, self.fire.neuron, self.pool, steps or len(current))
+        elif self.runs_triton(inputs):
+            current = transmit(inputs, _channels_last(self.weight), self.bias, self.synapse)
+            if self.fire is not None and is_plain_norm(self.norm):
+                outputs = self.fire.try_triton(current, state, self.norm, self.pool, steps)
+                if outputs is not None:
+                    return outputs
         else:
             current = transmit(inputs, self.weight, self.bias, self.synapse)
         if self.norm is not None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spikewise.ops.norm.reference import count_batch, track_moments
+from spikewise.ops.norm.reference import count_batch, shared_norm
 from spikewise.ops.norm.sharing import Sharing, sharing_of
 
 
@@ -42,12 +42,8 @@ class _SharedNorm(nn.modules.batchnorm._BatchNorm):
         if sharing is None:
             return super().forward(inputs)
         values = inputs.movedim(1, -1).to(torch.promote_types(inputs.dtype, torch.float32))
-        variance, mean = torch.var_mean(values, tuple(range(values.ndim - 1)), correction=0)
-        mean, variance, count = sharing.moments(mean, variance, values.numel() // self.num_features)
-        if self.track_running_stats:
-            track_moments(self, mean, variance, count)
-        values = (values - mean.to(values.dtype)) * (variance + self.eps).rsqrt().to(values.dtype)
-        return (values * self.weight + self.bias if self.affine else values).movedim(-1, 1).to(inputs.dtype)
+        normalised = shared_norm(values.flatten(0, -2), self, sharing)
+        return normalised.view(values.shape).movedim(-1, 1).to(inputs.dtype)
 
 
 class SharedNorm1d(_SharedNorm, nn.BatchNorm1d):
@@ -63,6 +59,13 @@ class SharedNorm3d(_SharedNorm, nn.BatchNorm3d):
 
 
 _SHARED = {nn.BatchNorm1d: SharedNorm1d, nn.BatchNorm2d: SharedNorm2d, nn.BatchNorm3d: SharedNorm3d}
+
+
+def is_plain_norm(norm: Any) -> bool:
+    """Whether the GPU's kernels compute this layer: no norm, or batch norm as a leaf makes it."""
+    if type(norm) not in (nn.BatchNorm1d, SharedNorm1d):
+        return norm is None
+    return norm.affine and norm.track_running_stats and norm.running_var.dtype == torch.float32
 
 
 def share_statistics(model: nn.Module, group: Any = None) -> None:

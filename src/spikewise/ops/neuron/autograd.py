@@ -85,11 +85,12 @@ class _NormFirePool(torch.autograd.Function):
         scale, _, mean, spread = numbers
         grad_bias, grad_weight = sums[0], sums[1] * spread
         count = current.numel() // width
-        means = sums * (by_batch / count)
+        sums = np.array([grad_bias, grad_weight])
         if ctx.sharing:
-            means = ctx.sharing.mean(torch.from_numpy(means), count)[0].numpy()
-        slope = -scale * means[1] * spread * spread
-        blend_(grad, current, np.array([scale, slope, -scale * means[0] - slope * mean], np.float32))
+            sums[:, :channels] = ctx.sharing.even_out(torch.from_numpy(sums[:, :channels]), count).numpy()
+        share = scale * (-1 / count if by_batch else 0.0)
+        slope = share * sums[1] * spread
+        blend_(grad, current, np.array([scale, slope, share * sums[0] - slope * mean], np.float32))
         parameters = (
             torch.from_numpy(each[:channels].astype(np.float32)) for each in (grad_weight, grad_bias)
         )

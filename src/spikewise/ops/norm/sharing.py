@@ -31,10 +31,13 @@ class Sharing:
     def __deepcopy__(self, memo: Any) -> "Sharing":
         return self  # A process group is a connection, and cannot be copied.
 
+    def sum(self, values: Tensor) -> Tensor:
+        return _Sum.apply(values, self.group)
+
     def mean(self, own_mean: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The differentiable mean and the count over all processes, in float64, from each one's own."""
         weighted = torch.cat([own_mean.flatten().double(), own_mean.new_ones(1, dtype=torch.float64)]) * count
-        totals = _Sum.apply(weighted, self.group)
+        totals = self.sum(weighted)
         return (totals[:-1] / totals[-1]).view(own_mean.shape), totals[-1].detach()
 
     def moments(self, mean: Tensor, variance: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -42,6 +45,10 @@ class Sharing:
         mean = mean.double()
         (mean, square), total = self.mean(torch.stack([mean, variance + mean * mean]), count)
         return mean, (square - mean * mean).clamp(min=0), total
+
+    def even_out(self, sums: Tensor, count: int) -> Tensor:
+        """What `sums` over `count` values would be if those had the mean of everyone's."""
+        return (self.mean(sums / count, count)[0] * count).to(sums.dtype)
 
 
 def sharing_of(layer: Any) -> Sharing | None:

@@ -1,0 +1,1 @@
+"""What the Triton kernels share. The kernels themselves are each operation's `cuda.py`."""

@@ -27,7 +27,7 @@ def table(names):
         ("$x$ & 5%_#", r"\$x\$ \& 5\%\_\#"),
         ("^^5c", r"\textasciicircum{}\textasciicircum{}5c"),
         ("[a]\n\nb", "{[}a]  b"),
-        ("-0.1 to vt-2 a--b", "$-$0.1 to vt-2 a-{}-b"),
+        ("−0.1 to vt-2 a--b", "$-$0.1 to vt-2 a-{}-b"),
         ("=1+1 病気", "=1+1 病気"),
     ],
 )

@@ -23,7 +23,7 @@ def text(tmp_path):
 def test_the_run_s_own_numbers_are_given(text):
     methods = text(epochs=17, batch_size=5, learning_rate=0.0025)
     for fact in (
-        "50 scans, labelled by dx: 25 AD and 25 CN",
+        "50 scans, labelled by dx: AD (n = 25) and CN (n = 25)",
         "4 mm (48 × 56 × 48 voxels)",
         "3 blocks of width 64, 8 heads) with 12,345 parameters and α-XNOR attention (α = 0.3",
         "17 epochs with AdamW (batch size 5, peak learning rate 0.0025",
@@ -77,6 +77,15 @@ def test_a_setting_is_described_only_when_it_was_used(text, settings, phrase):
 def test_the_design_is_described_as_it_was(text, facts, said, unsaid):
     assert said in text(summary(methods=methods(**facts))) and said not in text()
     assert unsaid not in text(summary(methods=methods(**facts))) and unsaid in text()
+
+
+def test_a_bound_is_claimed_only_when_it_was_certified(text):
+    results = summary()
+    assert "binomial" not in text(results)
+    results.shipped.certificate = results.shipped.certificate.model_copy(update={"status": "certified"})
+    assert "90% confidence that stopping at the threshold 0.9 changes the answer for at most 5%" in text(
+        results
+    )
 
 
 def test_an_evaluation_claims_no_training(text):

@@ -53,7 +53,7 @@ def page(tmp_path_factory):
 def test_the_page_has_every_section_and_refers_to_nothing_else(page):
     sections = "cohort registration models calibration steps uncertainty subgroups firing learning methods"
     assert page.values("section", "id") == sections.split()
-    assert page.values("a", "href") == [f"#{name}" for name in ("answer", *sections.split())]
+    assert page.values("a", "href") == [f"#{name}" for name in ("registration", "answer", *sections.split())]
     links = [value for _, tag in page.tags for key, value in tag.items() if key in ("src", "href")]
     assert all(link.startswith(("data:", "#")) for link in links)
     assert "not a medical device" in page.text and "synthetic" not in page.text

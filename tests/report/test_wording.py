@@ -48,7 +48,7 @@ def test_a_site_that_predicts_the_label_is_the_first_thing_said():
     confounded = breakdown(p=0.0005, within=estimate(0.52, 0.4, 0.6))
     (caution,) = wording.cautions(summary(breakdowns=[confounded]))
     assert "site predicts the label, with an AUC of 0.770" in caution
-    assert "same site, the AUC of net is 0.520 (0.400 to 0.600)" in caution
+    assert "groups of site, the AUC of net is 0.520 (0.400 to 0.600)" in caution
     assert "cannot be told" in wording.cautions(summary(breakdowns=[breakdown(p=0.0005, within=None)]))[0]
     assert "leaving out whole sites" in wording.answer(summary(methods=methods(folds_by="site")))["How sure"]
 

@@ -25,11 +25,10 @@ _ESCAPES = str.maketrans(
     }
     | {"α": r"$\alpha$", "±": r"$\pm$", "×": r"$\times$", "−": "$-$", "≤": r"$\leq$", "≥": r"$\geq$"}
 )
-_MINUS = re.compile(r"(?<!\S)-(?=\d)")
 
 
 def escape(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", _MINUS.sub("−", one_line(text)).translate(_ESCAPES))
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(_ESCAPES))
 
 
 def to_latex(table: Table) -> str:

@@ -46,7 +46,7 @@ def _data(summary: Summary) -> Iterator[str]:
     if len(classes) > _MOST_NAMED_CLASSES:
         counts = f"{len(classes):,} classes of {span([count.samples for count in classes])} each"
     else:
-        counts = listed(f"{count.samples:,} {count.name}" for count in classes)
+        counts = listed(f"{count.name} (n = {count.samples:,})" for count in classes)
     label = f", labelled by {summary.label}" if summary.label else ""
     total = sum(count.samples for count in classes)
     yield f"The data were {total:,} {'synthetic ' * summary.synthetic}{noun}{label}: {counts}."
@@ -77,8 +77,14 @@ def _data(summary: Summary) -> Iterator[str]:
 def _models(summary: Summary) -> Iterator[str]:
     if summary.shipped:
         yield from _network(summary, summary.shipped)
+    if summary.shipped and (bound := summary.shipped.certificate).status == "certified":
+        yield (
+            f"For the saved weights, a binomial test on {bound.subjects:,} subjects that had no part in "
+            f"fitting them showed with {bound.confidence:.0%} confidence that stopping at the threshold "
+            f"{bound.threshold:.4g} changes the answer for at most {bound.risk:.0%} of such subjects."
+        )
     if others := [name for name in summary.models if name not in (summary.default, *BASELINES)]:
-        yield f"It was compared with {listed(others)}, each with the settings in config.toml."
+        yield f"The model was compared with {listed(others)}, each with the settings in config.toml."
     if LINEAR in summary.models:
         is_scans = summary.methods.preprocessing.kind == "scans"
         features = (
@@ -121,9 +127,9 @@ def _training(summary: Summary, config: Config) -> Iterator[str]:
     recipe, facts = {**config, **config["per_model"][summary.default]}, summary.methods
     start = f"fine-tuned from {facts.initial}" if facts.initial else "trained from scratch"
     yield (
-        f"It was {start} for {recipe['epochs']} epoch{'s' * (recipe['epochs'] > 1)} with AdamW (batch size "
-        f"{recipe['batch_size']}, peak learning rate {recipe['learning_rate']:g} with cosine decay, weight "
-        f"decay {recipe['weight_decay']:g}, seed {recipe['seed']})."
+        f"The network was {start} for {recipe['epochs']} epoch{'s' * (recipe['epochs'] > 1)} with AdamW "
+        f"(batch size {recipe['batch_size']}, peak learning rate {recipe['learning_rate']:g} with cosine "
+        f"decay, weight decay {recipe['weight_decay']:g}, seed {recipe['seed']})."
     )
     loss = (
         "the Fisher evidential loss (Deng et al., ICML 2023)"
@@ -140,11 +146,16 @@ def _training(summary: Summary, config: Config) -> Iterator[str]:
     if recipe.get("average_epochs"):
         yield f"The weights kept were a moving average over about {recipe['average_epochs']:g} epochs."
     yield from _choices(summary, recipe)
+    if summary.shipped.calibrated_on == "out-of-fold":
+        yield (
+            "A final model was trained in the same way on the whole cohort and calibrated on the out-of-fold "
+            "predictions. It was not scored."
+        )
 
 
 def _choices(summary: Summary, recipe: Config) -> Iterator[str]:
     model, sizes = summary.models[summary.default], [split.validation for split in summary.methods.splits]
-    exits = [f"the exit threshold ({span(model.thresholds, 'g')})"] if model.exit_points else []
+    exits = [f"the exit threshold ({span(model.thresholds, '.4g')})"] if model.exit_points else []
     is_chosen = any(sizes) and recipe["exit_threshold"] == "auto"
     if any(sizes):
         epoch = [f"the epoch ({span(model.kept_epochs)})"] if summary.methods.picks_epoch else []
@@ -188,6 +199,9 @@ def _scoring(summary: Summary) -> Iterator[str]:
     paired = "; differences between models are paired over the same resamples" * (len(summary.models) > 1)
     resamples = f"{facts.resamples:,} bootstrap resamples of subjects"
     yield f"Intervals are 95% percentile intervals from {resamples}{paired}."
+    yield "Calibration was judged by the Brier score, with classes weighted equally."
+    if summary.models[summary.default].abstention:
+        yield "Answers marked as uncertain were kept in every metric."
     if summary.breakdowns:
         yield f"Results were also broken down by {listed(part.column for part in summary.breakdowns)}."
     yield (

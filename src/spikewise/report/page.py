@@ -58,7 +58,7 @@ def _charts(summary: Summary) -> Iterator[Chart]:
     default = summary.models[summary.default]
     if default.roc:
         yield scores.roc(summary)
-        yield scores.differences(summary) if len(summary.models) > 1 else scores.aucs(summary)
+        yield scores.aucs(summary)
         yield doubts.reliability(summary)
         for number, breakdown in enumerate(summary.breakdowns, 1):
             yield scores.subgroups(summary, breakdown, number)

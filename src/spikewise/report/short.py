@@ -30,9 +30,8 @@ def number(value: float | None, metric: str = "share") -> str:
         if value < 1e-5:
             return "<0.00001"
         return np.format_float_positional(value, precision=3, fractional=False, trim="-")
-    if metric == "points":
-        return f"{100 * value:+z.1f}"
-    return format(value, _FORMATS.get(metric, ".1%"))
+    text = f"{100 * value:+z.1f}" if metric == "points" else format(value, _FORMATS.get(metric, ".1%"))
+    return text.replace("-", "−")
 
 
 def point(estimate: Estimate | None, metric: str = "share") -> str:

@@ -13,11 +13,8 @@ _MODEL = Column("model", "Model")
 
 
 def of_run(summary: Summary) -> list[Table]:
-    tables = [
-        build(summary)
-        for build in (_cohort, _splits, _models, _differences, _confusion, _calibration, _reliability, _exits)
-    ]
-    tables.append(_firing_rates(summary))
+    builders = _cohort, _folds, _models, _differences, _confusion, _calibration, _reliability, _exits, _rates
+    tables = [build(summary) for build in builders]
     if abstention := summary.models[summary.default].abstention:
         tables += [_statuses(summary, abstention), _error_finders(abstention), _risks(abstention)]
     tables += [_subgroups(summary, part, number) for number, part in enumerate(summary.breakdowns, 1)]
@@ -59,7 +56,7 @@ def _cohort(summary: Summary) -> Table:
     )
 
 
-def _splits(summary: Summary) -> Table:
+def _folds(summary: Summary) -> Table:
     splits = summary.methods.splits if summary.part == "out-of-fold" else []
     return Table(
         "folds",
@@ -135,12 +132,11 @@ def _calibration(summary: Summary) -> Table:
             _MODEL,
             Column("brier", "Brier score", "brier"),
             Column("uncalibrated_brier", "Before calibration", "brier"),
-            Column("chance_brier", "Guessing", "brier"),
         ],
         [
-            [name, model.metrics["brier"], curve.uncalibrated_brier, curve.chance_brier]
+            [name, model.metrics["brier"], model.reliability.uncalibrated_brier]
             for name, model in summary.models.items()
-            if (curve := model.reliability)
+            if model.reliability
         ],
     )
 
@@ -181,7 +177,7 @@ def _exits(summary: Summary) -> Table:
     )
 
 
-def _firing_rates(summary: Summary) -> Table:
+def _rates(summary: Summary) -> Table:
     return Table(
         "firing-rates",
         "Firing rates",

@@ -52,23 +52,21 @@ def cautions(summary: Summary) -> list[str]:
 
 
 def confound(summary: Summary, breakdown: Breakdown) -> str:
-    column, within = breakdown.column, breakdown.within_auc[summary.default]
-    if breakdown.association_p is None:
+    column, within, p = breakdown.column, breakdown.within_auc[summary.default], breakdown.association_p
+    if p is None:
         return f"Whether {column} predicts the label could not be tested, as one of the two does not vary."
-    if within is None:
-        fair = f"No two classes share a value of {column}, so its effect cannot be told from the label's."
-    else:
-        fair = (
-            f"Among {summary.noun} of the same {column}, the AUC of {summary.default} is "
-            f"{with_interval(within, 'auc')}."
+    test = "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+    link = f"an AUC of {point(breakdown.column_auc, 'auc')} on its own (test of association: {test})"
+    if breakdown.predicts_label:
+        link = (
+            f"The column {column} predicts the label, with {link}, so a model may have learned that instead."
         )
-    p = "p < 0.001" if breakdown.association_p < 0.001 else f"p = {breakdown.association_p:.2g}"
-    if not breakdown.predicts_label:
-        return f"No clear link between {column} and the label was found ({p}). {fair}"
-    return (
-        f"The column {column} predicts the label, with an AUC of {point(breakdown.column_auc, 'auc')} on its "
-        f"own ({p}), so a model may have learned that instead. {fair}"
-    )
+    else:
+        link = f"As a predictor of the label, {column} has {link}."
+    if within is None:
+        return f"{link} Each of its groups has one class only, so its effect cannot be told from the label's."
+    fair = with_interval(within, "auc")
+    return f"{link} Within the groups of {column}, the AUC of {summary.default} is {fair}."
 
 
 def calibration(summary: Summary) -> str:
@@ -111,7 +109,7 @@ def certificate(summary: Summary) -> str:
     if not (summary.shipped and summary.shipped.steps > 1):
         return ""
     copy = summary.shipped.certified_copy
-    return summary.shipped.certificate.statement.replace("`", "") + (f" Use {copy}." if copy else "")
+    return summary.shipped.certificate.statement + (f" Use {copy}." if copy else "")
 
 
 def sweep_headline(summary: SweepSummary) -> str:
@@ -185,8 +183,8 @@ def _rivals(summary: Summary) -> list[tuple[str, Estimate]]:
 
 def _comparisons(summary: Summary) -> list[str]:
     """The strongest rival and every baseline. The other networks are left to the table."""
-    if len(summary.models) == 1:
-        return ["No baseline was run beside it; a study runs one." if summary.part != "out-of-fold" else ""]
+    if summary.part != "out-of-fold":
+        return ["No baseline was run beside it; a study runs one."]
     sentences = []
     for rank, (name, lead) in enumerate(_rivals(summary)):
         if rank and name not in BASELINES and lead.value >= 0:
@@ -201,7 +199,7 @@ def _comparisons(summary: Summary) -> list[str]:
             verdict = f"{summary.default} is not clearly better than {name}"
         auc = point(summary.models[name].metrics["auc"], "auc")
         sentences.append(
-            f"{verdict}: the AUC of {name} is {auc}, and the paired difference {with_interval(lead, 'lead')}."
+            f"{verdict}: the AUC of {name} is {auc}, a paired difference of {with_interval(lead, 'lead')}."
         )
     return sentences
 

@@ -12,13 +12,16 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from spikewise.report.short import one_line
 from spikewise.study.summary import Estimate
 
-# Okabe and Ito's colours, which stay distinct with colour blindness.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
+# First Okabe and Ito's colours, which stay distinct with colour blindness.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"),
+    *("#8c6d31", "#882255", "#999933", "#332288", "#999999"),
+)
 INK, MUTED = "#1b2430", "#5b6675"
 GUIDE: dict[str, Any] = {"color": "#8f99a6", "linestyle": ":", "linewidth": 1}
 WIDTH, HEIGHT = 4.2, 3.1
@@ -60,6 +63,13 @@ class Chart:
             yield axes
 
     @contextmanager
+    def draw_models(self, count: int) -> Iterator[Axes]:
+        """With a legend of up to `count` models above the plot, which keeps its size."""
+        with self.draw(HEIGHT + 0.18 * ((count - 1) // 3)) as axes:
+            yield axes
+            legend_above(axes)
+
+    @contextmanager
     def draw_panels(self, rows: int, columns: int, size: tuple[float, float]) -> Iterator[list[Axes]]:
         """Yield axes to draw on, whatever the user's matplotlibrc says. `svg` is set when the block ends."""
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
@@ -84,7 +94,15 @@ def label(text: str, longest: int = 20) -> str:
 def percentages(*scales: Axis) -> None:
     for scale in scales:
         scale.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        scale.set_major_formatter(PercentFormatter(1))
+        scale.set_major_formatter(lambda share, _: f"{round(100 * share, 3):zg}%")
+
+
+def accuracy_axis(axes: Axes, title: str = "Accuracy") -> None:
+    """At least ten points of range, so that one sample's worth of difference does not look large."""
+    low, high = axes.get_ylim()
+    bottom = max(0, min(low, (low + high) / 2 - 0.05, 0.91))
+    axes.set(ylabel=title, ylim=(bottom, min(1.01, max(high, bottom + 0.1))))
+    percentages(axes.yaxis)
 
 
 def whole_numbers(scale: Axis) -> None:
@@ -105,6 +123,7 @@ def forest(axes: Axes, rows: Iterable[tuple[str, Estimate | None, str]], guide: 
             axes.plot([estimate.low, estimate.high], [row, row], color=colour, linewidth=2)
             axes.plot(estimate.value, row, "o", color=colour)
     name_rows(axes, names)
+    axes.locator_params("x", nbins=6)
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ def reliability(summary: Summary) -> Chart:
         "Reliability",
         "Probabilities that can be taken at their word lie on the dotted line. Every class weighs the same.",
     )
-    with chart.draw() as axes:
+    with chart.draw_models(len(summary.models)) as axes:
         axes.plot([0, 1], [0, 1], **GUIDE)
         for name, colour in colours(summary.models).items():
             if curve := summary.models[name].reliability:
@@ -21,7 +21,6 @@ def reliability(summary: Summary) -> Chart:
         axes.set(xlabel=f"Probability of {claim}", ylabel="Share that came true")
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         percentages(axes.xaxis, axes.yaxis)
-        axes.legend(loc="upper left")
     return chart
 
 

@@ -5,6 +5,8 @@ import numpy as np
 from spikewise.report.charts.canvas import (
     COLOURS,
     GUIDE,
+    HEIGHT,
+    WIDTH,
     Chart,
     colours,
     forest,
@@ -23,38 +25,29 @@ _SHOWN_ERRORS = 10
 def roc(summary: Summary) -> Chart:
     classes = "" if summary.positive else "The mean over classes, each against the rest. "
     chart = Chart("roc", "ROC curve", f"{classes}The dotted line is chance.")
-    with chart.draw() as axes:
+    with chart.draw_models(len(summary.models)) as axes:
         axes.plot([0, 1], [0, 1], **GUIDE)
         for name, colour in colours(summary.models).items():
             points, order = summary.models[name].roc, 3 if name == summary.default else 2
             rates = np.linspace(0, 1, len(points))
             axes.plot([0, *rates], [0, *points], color=colour, label=name, zorder=order, lw=order - 0.8)
         axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.02, 1), ylim=(0, 1.02))
-        axes.legend(loc="lower right")
     return chart
 
 
 def aucs(summary: Summary) -> Chart:
-    chart = Chart(
-        "auc", "AUC with its 95% interval", "An interval that reaches the dotted line covers chance."
-    )
-    with chart.draw() as axes:
-        palette = colours(summary.models)
-        forest(axes, [(n, m.metrics["auc"], palette[n]) for n, m in summary.models.items()], CHANCE_AUC)
-        axes.set(xlabel="AUC")
-    return chart
-
-
-def differences(summary: Summary) -> Chart:
-    chart = Chart(
-        "differences",
-        "Paired differences in AUC",
-        f"Right of the dotted line, {summary.default} is ahead. An interval across it settles nothing.",
-    )
-    with chart.draw() as axes:
-        palette = colours(summary.models)
-        forest(axes, [(n, m.auc_lead, palette[n]) for n, m in summary.models.items() if m.auc_lead], 0)
-        axes.set(xlabel=f"AUC of {summary.default} minus the other's")
+    """Each model's AUC and, beneath them, the default model's lead over each other."""
+    models = [(name, summary.models[name], colour) for name, colour in colours(summary.models).items()]
+    leads = [(name, model.auc_lead, colour) for name, model, colour in models if model.auc_lead]
+    paired = " Below are the paired differences: one that crosses zero settles nothing." * bool(leads)
+    chart = Chart("auc", "AUC with its 95% interval", f"Chance is 0.5.{paired}")
+    height = max(HEIGHT, 1.3 + 0.36 * len(models))
+    with chart.draw_panels(1 + bool(leads), 1, (WIDTH, height)) as (above, *below):
+        forest(above, [(name, model.metrics["auc"], colour) for name, model, colour in models], CHANCE_AUC)
+        above.set(xlabel="AUC")
+        for axes in below:
+            forest(axes, leads, 0)
+            axes.set(xlabel=f"Lead of {summary.default}")
     return chart
 
 
@@ -83,7 +76,7 @@ def subgroups(summary: Summary, breakdown: Breakdown, number: int) -> Chart:
     chart = Chart(
         f"subgroups-{number}",
         f"AUC by {breakdown.column}",
-        f"That of {summary.default}, with its 95% interval. A group of one class has none.",
+        f"That of {summary.default}, with its 95% interval, in groups that have several classes.",
     )
     rows = [(label(v.name), v.models[summary.default]["auc"], COLOURS[0]) for v in breakdown.levels]
     rows.append(("All", summary.models[summary.default].metrics["auc"], "black"))

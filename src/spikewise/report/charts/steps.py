@@ -2,13 +2,13 @@
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from spikewise.report.charts.canvas import (
     COLOURS,
     MUTED,
     Chart,
+    accuracy_axis,
     colours,
     legend_above,
     percentages,
@@ -33,7 +33,7 @@ def accuracy_against_steps(name: str, model: ModelSummary) -> Chart:
             axes.plot(*points.T, style, color=colour, label=label, markersize=11 if rule == "chosen" else 5)
         axes.set(xlabel="Mean steps")
         whole_numbers(axes.xaxis)
-        _accuracy_axis(axes)
+        accuracy_axis(axes)
         legend_above(axes)
     return chart
 
@@ -62,7 +62,7 @@ def accuracy_against_energy(summary: Summary) -> Chart:
         "Accuracy against estimated energy",
         "A large dot is a model as it answers. Its line joins fixed numbers of steps.",
     )
-    with chart.draw() as axes:
+    with chart.draw_models(len(summary.models)) as axes:
         for name, colour in colours(summary.models).items():
             model = summary.models[name]
             energy, accuracy = model.metrics["energy_mj"], model.metrics["accuracy"]
@@ -76,14 +76,5 @@ def accuracy_against_energy(summary: Summary) -> Chart:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 20 * low else (1,), numticks=6))
         axes.xaxis.set_major_formatter(lambda value, _: number(value, "energy_mj"))
         axes.xaxis.set_minor_formatter(NullFormatter())
-        _accuracy_axis(axes)
-        legend_above(axes, 2)
+        accuracy_axis(axes)
     return chart
-
-
-def _accuracy_axis(axes: Axes) -> None:
-    """At least ten points of range, so that one sample's worth of difference does not look large."""
-    low, high = axes.get_ylim()
-    bottom = max(0, min(low, (low + high) / 2 - 0.05, 0.91))
-    axes.set(ylabel="Accuracy", ylim=(bottom, min(1.01, max(high, bottom + 0.1))))
-    percentages(axes.yaxis)

@@ -4,7 +4,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
-from spikewise.report.charts.canvas import COLOURS, Chart, label, legend_above, name_columns, percentages
+from spikewise.report.charts.canvas import COLOURS, Chart, accuracy_axis, label, legend_above, name_columns
 from spikewise.study.summary import SweepSummary
 
 _RATES = {"f_q": "Q", "f_k": "K", "f_v": "V", "f_attn": "attention"}
@@ -17,8 +17,7 @@ def scores(summary: SweepSummary) -> Chart:
     with chart.draw() as axes:
         axes.errorbar(range(len(means)), means, deviations, fmt="o", color=COLOURS[0], capsize=3)
         _name_variants(axes, summary)
-        axes.set(ylabel="Balanced accuracy")
-        percentages(axes.yaxis)
+        accuracy_axis(axes, "Balanced accuracy")
     return chart
 
 
@@ -39,6 +38,8 @@ def attention(summary: SweepSummary) -> Chart:
                 axes.plot(values, "o-", color=colour, markersize=3.5, label=f"Layer {layer + 1}")
             axes.set_title(title, fontsize=9)
             _name_variants(axes, summary)
+            if axes not in panels[-2:]:
+                axes.set(xlabel="", xticklabels=[])
         legend_above(panels[0], 4)
     return chart
 

@@ -2,22 +2,35 @@
 
 from collections.abc import Sequence
 
-from spikewise.report.charts.canvas import COLOURS, Chart, label, name_rows, percentages, whole_numbers
+from matplotlib.axes import Axes
+
+from spikewise.report.charts.canvas import (
+    COLOURS,
+    Chart,
+    accuracy_axis,
+    label,
+    name_rows,
+    percentages,
+    whole_numbers,
+)
 from spikewise.study.summary import Curve, LayerRate
 
 _MOST_NAMED_LAYERS = 24
+_CURVE_HEIGHT = 2.4
 
 
 def learning_curves(name: str, curves: Sequence[Curve], colour: str) -> list[Chart]:
     folds = " A line for each fold." * (len(curves) > 1)
     loss = Chart(f"loss-{name}", "Training loss", f"The mean of each epoch.{folds}")
-    _draw_epochs(loss, [curve.loss for curve in curves], colour, "Loss")
+    with loss.draw(_CURVE_HEIGHT) as axes:
+        _plot_epochs(axes, [curve.loss for curve in curves], colour)
+        axes.set(ylabel="Loss")
     if not any(curve.accuracy for curve in curves):
         return [loss]
-    accuracy = Chart(
-        f"validation-{name}", "Validation", f"On data kept out of training, after all steps.{folds}"
-    )
-    _draw_epochs(accuracy, [curve.accuracy for curve in curves], colour, "Balanced accuracy", shares=True)
+    accuracy = Chart(f"validation-{name}", "Validation", f"On data kept out of training.{folds}")
+    with accuracy.draw(_CURVE_HEIGHT) as axes:
+        _plot_epochs(axes, [curve.accuracy for curve in curves], colour)
+        accuracy_axis(axes, "Balanced accuracy")
     return [loss, accuracy]
 
 
@@ -36,14 +49,9 @@ def firing_rates(layers: Sequence[LayerRate]) -> Chart:
     return chart
 
 
-def _draw_epochs(
-    chart: Chart, runs: Sequence[dict[int, float]], colour: str, title: str, shares: bool = False
-) -> None:
-    with chart.draw(2.4) as axes:
-        for run in runs:
-            style, opacity = ".-" if len(run) <= 20 else "-", 1 if len(runs) == 1 else 0.55
-            axes.plot(list(run), list(run.values()), style, color=colour, alpha=opacity)
-        axes.set(xlabel="Epoch", ylabel=title)
-        whole_numbers(axes.xaxis)
-        if shares:
-            percentages(axes.yaxis)
+def _plot_epochs(axes: Axes, runs: Sequence[dict[int, float]], colour: str) -> None:
+    opacity = 1 if len(runs) == 1 else 0.55
+    for run in runs:
+        axes.plot(list(run), list(run.values()), ".-" if len(run) <= 20 else "-", color=colour, alpha=opacity)
+    axes.set(xlabel="Epoch")
+    whole_numbers(axes.xaxis)

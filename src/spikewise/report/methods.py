@@ -91,8 +91,8 @@ def _models(summary: Summary) -> Iterator[str]:
             f"mean intensities in cells of about {CELL_MM} mm" if is_scans else "coarsened pixel values"
         )
         yield (
-            f"The linear baseline was a class-weighted logistic regression on {features}, with an L2 penalty "
-            "tuned by cross-validation inside each training part."
+            f"The linear baseline was a class-weighted logistic regression on {features}, with its scaling "
+            "and L2 penalty tuned by cross-validation inside each training part."
         )
     if summary.covariates:
         columns = listed(c.name + f" ({c.missing:,} missing)" * bool(c.missing) for c in summary.covariates)

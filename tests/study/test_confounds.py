@@ -43,6 +43,7 @@ def test_a_site_that_predicts_the_label_is_shown_and_can_be_left_out(tmp_path):
     assert not Summary.load(tmp_path / "left").models["linear"].beats_chance
 
 
+@pytest.mark.slow
 def test_missing_covariates_are_counted_and_all_models_score_the_same_subjects(tmp_path):
     ages = [f"{50 + 20 * (row % 2) + row / 4}" for row in range(40)]
     ages[:3] = "", "n/a", ">89"
@@ -118,6 +119,7 @@ def test_a_subject_scanned_at_two_sites_brings_neither_into_the_other_s_training
         assert site not in sites[known] and not set(groups[known]) & set(groups[split.test])
 
 
+@pytest.mark.slow
 def test_train_tests_on_the_site_nearest_to_its_test_fraction(tmp_path):
     table = write_cohort(tmp_path / "data", clinic=["A"] * 12 + ["B"] * 4 + ["C"] * 8)
     run("train", table, "--site", "clinic", "--epochs", 1, *TINY, "--out", tmp_path / "out")

@@ -69,6 +69,7 @@ def test_a_cohort_of_one_class_gets_the_metrics_that_it_defines(model, tmp_path,
     assert [metrics[key]["value"] for key in (undefined, "auc", "balanced_accuracy")] == [None] * 3
 
 
+@pytest.mark.slow
 def test_new_subjects_certify_a_copy_without_labels_and_the_model_is_left_as_it_was(model, tmp_path):
     eager = tmp_path / "eager.safetensors"
     save_model(eager, replace(load_model(model), threshold=0.5))

@@ -15,6 +15,7 @@ def model(finished_study):
     return finished_study[1] / "model.safetensors"
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_model_and_only_trains_on_what_it_had_seen(finished_study, model, tmp_path):
     table = write_cohort(tmp_path / "data", seed=1, subject=[f"s{row % 12}" for row in range(24)])
     for row in range(6):
@@ -38,6 +39,7 @@ def test_fine_tuning_keeps_the_model_and_only_trains_on_what_it_had_seen(finishe
     )
 
 
+@pytest.mark.slow
 def test_other_classes_get_a_new_head_even_if_they_are_as_many(model, tmp_path):
     saved = load_model(model)
     weights = saved.model.state_dict()

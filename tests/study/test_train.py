@@ -43,6 +43,7 @@ def test_the_test_part_is_scored_as_predict_would_and_decides_nothing(tmp_path):
         ("best", 12, 12, "too_few"),
     ],
 )
+@pytest.mark.slow
 def test_subjects_that_chose_the_epoch_certify_nothing(tmp_path, keep, test, subjects, status):
     settings = ["--set", f"keep_epoch={keep}", "--set", "exit_threshold=0.999", "--epochs", 1]
     train(write_archive(tmp_path / "a.npz", (16, 48, test)), tmp_path / "out", *settings)

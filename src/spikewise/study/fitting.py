@@ -56,7 +56,7 @@ def fit_model(
         seed=seed,
         checkpoint=checkpoint,
         device=device,
-        initial=plan.initial and initial_weights(plan.initial, classes),
+        initial=initial_weights(plan.initial, classes) if plan.initial else None,
         on_epoch=on_epoch,
     )
     logits = all_logits(fitted.model, samples, validation, resolve_device(device))

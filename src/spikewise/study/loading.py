@@ -26,7 +26,7 @@ def load_to_train(source: Source, settings: Settings, workers: Workers, folds: i
     """A cohort that can be cross-validated or, without `folds`, be split once."""
     findings, initial = Findings(), settings.initial
     # The new model learns the scale of its own scans.
-    preprocessing = initial and initial.preprocessing.model_copy(update={"peaks": None})
+    preprocessing = initial.preprocessing.model_copy(update={"peaks": None}) if initial else None
     cohort = source.survey(_with_contrasts(settings.design, source, preprocessing), findings)
     if request := subject_request(cohort, folds):
         findings.problems.append(f"{source.data}: {request}")

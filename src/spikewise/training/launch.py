@@ -62,7 +62,8 @@ def _join(device: str, devices: int) -> Team:
     from lightning.fabric import Fabric
     from lightning.fabric.utilities.warnings import PossibleUserWarning
 
-    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    for name in ("lightning.fabric", "lightning.pytorch"):  # Fabric prints its banner through the second
+        logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     environment, nodes = _environment(devices)
     if devices * nodes == 1:

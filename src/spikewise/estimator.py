@@ -66,14 +66,14 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):
         **settings: Any,
     ) -> None:
         self.model, self.random_state, self.device, self.n_jobs = model, random_state, device, n_jobs
-        vars(self).update(settings)
+        self.__dict__.update(settings)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {key: value for key, value in sorted(vars(self).items()) if key == key.strip("_")}
 
     def set_params(self, **params: Any) -> Self:
         """As with any parameter, `fit` is what refuses an unknown name or a bad value."""
-        vars(self).update(params)
+        self.__dict__.update(params)
         return self
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -90,13 +90,13 @@ class SpikingClassifier(ClassifierMixin, BaseEstimator):
         names = tuple(map(str, classes))
         require_class_count(names, "y")
         positive = choose_positive(names, counts.tolist(), design.positive)
-        subjects = np.arange(len(y)) if groups is None else pd.factorize(column_or_1d(groups))[0]
+        subjects = np.arange(len(labels)) if groups is None else pd.factorize(column_or_1d(groups))[0]
         if subjects.min() < 0:
             raise SpikewiseError(f"groups[{subjects.argmin()}] is missing. Name every sample's subject.")
 
         with self._opened(X, settings.scans, design.image_size) as (samples, _, scratch):
             linked = link_groups(subjects, samples.digests)
-            parts = hold_out(np.arange(len(y)), labels, linked, design.validation_fraction, design.seed)
+            parts = hold_out(np.arange(len(labels)), labels, linked, design.validation_fraction, design.seed)
             plan = settings.plan(name, samples.shape, len(parts[0]), len(names))
             self.saved_, fitted = fit_model(
                 *(plan, samples, labels, linked, names, positive, *parts),

@@ -12,8 +12,9 @@ import torch
 import spikewise as sw
 from spikewise.data.inputs import Input
 from spikewise.data.preprocessing import Preprocessing
-from spikewise.inference.calibration import Calibration
+from spikewise.inference.calibration import Calibration, lead
 from spikewise.inference.familiarity import Familiarity
+from spikewise.inference.loop import running_mean
 from spikewise.inference.model_file import SavedModel
 from tests.exact import make_exact, sixty_fourths
 
@@ -36,8 +37,9 @@ def tiny(name, space):
     model = sw.create_model(name, num_classes=3, in_channels=2, input_shape=space, **size)
     images = sixty_fourths(12, 2, *space, limit=128)
     with torch.no_grad():
-        logits = make_exact(model, images)(images)[:3].mean(0)
-    threshold, leads = between(logits.softmax(1).amax(1)), -logits.topk(2).values.diff()
+        early = running_mean(make_exact(model, images)(images))[:3]
+    threshold = between(early.softmax(2).amax((0, 2)))
+    leads = lead(sw.infer(model, images, sw.Confidence(threshold)).logits)
     return images, SavedModel(
         *(name, model, ("a", "b", "c"), None, Preprocessing(kind="arrays", shape=(2, *space))),
         threshold=threshold,

@@ -90,7 +90,7 @@ def test_a_bound_is_claimed_only_when_it_was_certified(text):
 
 def test_an_evaluation_claims_no_training(text):
     external = text(summary(part="external", methods=methods(splits=[], already_seen=3)))
-    assert "nothing was fitted or chosen" in external and "3 were not scored" in external
+    assert "scored as it was saved" in external and "3 were not scored" in external
     assert "AdamW" not in external and "-fold" not in external
 
 

@@ -111,7 +111,7 @@ def test_an_undefined_auc_still_gets_a_report(tmp_path):
     page = Page(write_run(tmp_path, summary(auc=None, lead=None, synthetic=True)))
     assert "Only one class was scored" in page.text
     assert "This cohort is synthetic" in page.text
-    assert "ROC curve" not in page.text
+    assert "ROC curve" not in page.text and "better than guessing" not in page.text
 
 
 def test_a_study_of_a_baseline_alone_has_nothing_on_networks(tmp_path):

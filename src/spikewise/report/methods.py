@@ -14,7 +14,7 @@ _VT_SNN, _XNOR = "Rao, Wei et al., MICCAI 2025", "Xiao et al., CVPR 2025"
 _MOST_NAMED_CLASSES = 10
 # For each setting of the recipe, what it adds to the text unless it is 0 or false.
 _AUGMENTATIONS = {
-    "max_shift": "shifts of up to {} along each axis",
+    "max_shift": "shifts of up to {} px along each axis",
     "flip": "left-right flips",
     "symmetries": "flips and quarter turns",
     "contrast_jitter": "contrast jitter of up to {:.0%}",
@@ -122,7 +122,7 @@ def _training(summary: Summary, config: Config) -> Iterator[str]:
     if not summary.shipped:
         return
     if summary.part == "external":
-        yield f"The model was applied as it was saved: nothing was fitted or chosen on these {summary.noun}."
+        yield f"The model was scored as it was saved, with no adaptation to these {summary.noun}."
         return
     recipe, facts = {**config, **config["per_model"][summary.default]}, summary.methods
     start = f"fine-tuned from {facts.initial}" if facts.initial else "trained from scratch"
@@ -185,13 +185,9 @@ def _scoring(summary: Summary) -> Iterator[str]:
     elif summary.part == "external":
         yield f"Performance was measured on {samples}."
     else:
-        part = (
-            "a test part, scored once,"
-            if summary.part == "test"
-            else "the validation part, which is optimistic,"
-        )
+        part = "once, on a test part" if summary.part == "test" else "optimistically, on the validation part"
         yield f"The weights were fitted to {facts.splits[0].train:,} {noun}."
-        yield f"Performance was measured on {part} of {samples}."
+        yield f"Performance was measured {part} of {samples}."
     if summary.positive:
         yield f"The positive class was {summary.positive}."
     else:

@@ -48,7 +48,7 @@ class Registration:
     def pictures(self) -> list[Picture]:
         """The poor fits and the worst of the others, cut from their sheets."""
         count = min(_FEWEST_PICTURES + self.poor + self.poor % 2, _MOST_PICTURES)
-        pictures = []
+        pictures: list[Picture] = []
         for file in self.fits["picture"].head(count).unique():
             if not (self.folder / file).exists():  # they are participants' data, which one may well delete
                 continue

@@ -71,8 +71,8 @@ def confound(summary: Summary, breakdown: Breakdown) -> str:
 
 def calibration(summary: Summary) -> str:
     model = summary.models[summary.default]
-    if not (model.reliability and (brier := model.metrics["brier"])):
-        return ""
+    if not (model.metrics["auc"] and model.reliability and (brier := model.metrics["brier"])):
+        return "Calibration cannot be judged on one class."
     chance = model.reliability.chance_brier
     verdict = "better" if brier.high < chance else "worse" if brier.low > chance else "not clearly better"
     return (

@@ -1,4 +1,5 @@
 import tomllib
+from typing import get_args
 
 import pytest
 
@@ -7,6 +8,7 @@ from spikewise.data.preprocessing import Preprocessing
 from spikewise.models.registry import list_models, resolve_settings
 from spikewise.report.methods import methods as write_methods
 from spikewise.study.summary import Sizes
+from spikewise.training.recipe import Recipe
 from tests.report.summaries import methods, summary, write_run
 
 
@@ -77,6 +79,11 @@ def test_a_setting_is_described_only_when_it_was_used(text, settings, phrase):
 def test_the_design_is_described_as_it_was(text, facts, said, unsaid):
     assert said in text(summary(methods=methods(**facts))) and said not in text()
     assert unsaid not in text(summary(methods=methods(**facts))) and unsaid in text()
+
+
+def test_every_loss_has_words_of_its_own(text):
+    losses = get_args(Recipe.model_fields["loss"].annotation)
+    assert len({text(loss=loss) for loss in losses}) == len(losses) > 1
 
 
 def test_a_bound_is_claimed_only_when_it_was_certified(text):

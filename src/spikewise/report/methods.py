@@ -12,11 +12,16 @@ Config = Mapping[str, Any]
 
 _VT_SNN, _XNOR = "Rao, Wei et al., MICCAI 2025", "Xiao et al., CVPR 2025"
 _MOST_NAMED_CLASSES = 10
+_EVIDENTIAL = "the Fisher evidential loss (Deng et al., ICML 2023)"
+_LOSSES = {
+    "evidential": _EVIDENTIAL,
+    "cross-entropy": "cross-entropy",
+    "both": f"the sum of cross-entropy and {_EVIDENTIAL}",
+}
 # For each setting of the recipe, what it adds to the text unless it is 0 or false.
 _AUGMENTATIONS = {
     "max_shift": "shifts of up to {} px along each axis",
     "flip": "left-right flips",
-    "symmetries": "flips and quarter turns",
     "contrast_jitter": "contrast jitter of up to {:.0%}",
     "rand_augment_ops": "RandAugment with {} operations",
     "erasing": "random erasing (probability {:g})",
@@ -111,6 +116,11 @@ def _network(summary: Summary, shipped: Shipped) -> Iterator[str]:
         "dot": " and dot-product attention",
     }.get(settings.get("attention", ""), "")
     yield f"The model was {summary.default}, {kind} with {parameters:,} parameters{attention}."
+    if settings.get("levels"):
+        yield (
+            "Its first stage was a fixed code of intensity levels, whose spike counts were also read out "
+            "directly, with a weight for each position."
+        )
     if shipped.steps > 1:
         yield (
             f"It ran for up to {shipped.steps} time steps and stopped once the largest softmax value of its "
@@ -131,11 +141,7 @@ def _training(summary: Summary, config: Config) -> Iterator[str]:
         f"(batch size {recipe['batch_size']}, peak learning rate {recipe['learning_rate']:g} with cosine "
         f"decay, weight decay {recipe['weight_decay']:g}, seed {recipe['seed']})."
     )
-    loss = (
-        "the Fisher evidential loss (Deng et al., ICML 2023)"
-        if recipe["loss"] == "evidential"
-        else "cross-entropy"
-    )
+    loss = _LOSSES[recipe["loss"]]
     if summary.shipped.steps > 1:
         loss += f" of the mean logits after {'every' if recipe['loss_steps'] == 'every' else 'the last'} step"
     refinements = _enabled(_REFINEMENTS, recipe)

@@ -109,7 +109,8 @@ def to_onnx(saved: SavedModel) -> onnx.ModelProto:
 
 def _trace(piece: nn.Module, inputs: tuple[Tensor, ...], prefix: str) -> onnx.GraphProto:
     """The piece's graph, with `prefix` on every name."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it complains that torchvision is missing
+    for name in ("torch.onnx", "onnx_ir"):  # they warn of a missing torchvision and of equal constants
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's, about its own code
         program: Any = torch.onnx.export(piece.eval(), inputs, opset_version=OPSET, verbose=False)
     # The exporter's notes on each node hold stack traces, and with them the user's paths.

@@ -40,10 +40,10 @@ def draw_maps(
     heading = 0.2 * len(title.splitlines())
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure((_WIDTH, _ROW_HEIGHT * rows + heading), _DPI)
-        top, body = figure.subfigures(2, 1, height_ratios=[heading + 0.05, _ROW_HEIGHT * rows], hspace=0)
-        top.text(0.5, 0.4, title, ha="center", va="center")
-        for panel, overlay in zip(body.subfigures(rows, columns, squeeze=False).flat, overlays, strict=True):
-            _draw_overlay(panel, image, overlay, peak, affine)
+        cells = figure.add_gridspec(1 + rows, columns, height_ratios=[heading + 0.05, *[_ROW_HEIGHT] * rows])
+        figure.add_subfigure(cells[0, :]).text(0.5, 0.4, title, ha="center", va="center")
+        for cell, overlay in enumerate(overlays, start=columns):
+            _draw_overlay(figure.add_subfigure(cells[cell]), image, overlay, peak, affine)
         content = io.BytesIO()
         figure.savefig(content, format=kind, metadata={"Date": None} if kind == "svg" else None)
     return content.getvalue()

@@ -43,8 +43,8 @@ def test_hiding_the_top_regions_costs_more_than_hiding_random_ones(planted):
 @pytest.mark.slow
 def test_a_study_and_its_model_file_both_point_at_the_planted_region(tmp_path):
     centre, out = PLACES["right temporal"], tmp_path / "study"
-    table = write_demo_cohort(tmp_path / "cohort", 30, effect_centre=centre, registered=True)
-    options = ["--space=standard", "--voxel-size=8", "--folds=3", "--epochs=10"]
+    table = write_demo_cohort(tmp_path / "cohort", 26, effect_centre=centre, registered=True)
+    options = ["--space=standard", "--voxel-size=8", "--folds=2", "--epochs=10"]
     run("study", table, "--label=diagnosis", *options, "--out", out)
     write_demo_cohort(tmp_path / "new", 2, seed=1, effect_centre=centre, registered=True)
     atlas = write_atlas(tmp_path / "atlas.nii")

@@ -1,9 +1,7 @@
 """The leaky neuron (τ = 2, reset to zero, sigmoid surrogate of slope 4) in each library."""
 
 import numpy as np
-import snntorch
 import torch
-from snntorch import surrogate
 from spikingjelly.activation_based import neuron
 from torch import Tensor, nn
 
@@ -17,6 +15,9 @@ class SnnTorchNeuron(nn.Module):
     """snnTorch does not divide its input by τ, so its membrane and its threshold are twice ours."""
 
     def __init__(self, threshold: float) -> None:
+        import snntorch  # only here, so that the GPU benchmark needs SpikingJelly alone
+        from snntorch import surrogate
+
         super().__init__()
         # It fires above its threshold, and we fire at it.
         just_below = float(np.nextafter(np.float32(2 * threshold), np.float32(0)))

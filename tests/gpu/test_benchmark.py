@@ -7,7 +7,7 @@ import pytest
 
 PROGRAM = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["numba", "nibabel", "pydantic", "pytest"]))
+sys.modules.update(dict.fromkeys(["numba", "nibabel", "pydantic", "snntorch", "pytest"]))
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
 

@@ -157,7 +157,6 @@ def the_host_waits_only_once_for_each_step_of_early_exit():
         with Waits() as waits:
             model(images).sum().backward()
         assert waits.count == 0
-        model, images = gpu_parity.small_model("spike-driven-transformer", "cpu")
         with Waits() as waits:
             steps = sw.infer(model.eval(), images, lambda logits, step: torch.arange(len(logits)) == 0).steps
     assert steps.tolist() == [1, 2, 3]

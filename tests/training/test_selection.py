@@ -13,14 +13,19 @@ def changes_its_mind(confidence):
     return torch.tensor([[[confidence, 1 - confidence]], [[1e-9, 1.0]]]).log()
 
 
-@pytest.mark.parametrize(("confidence", "threshold"), [(0.55, 0.6), (0.78, 0.8), (0.97, 0.99), (0.999, 1.0)])
+@pytest.mark.parametrize(("confidence", "threshold"), [(0.51, 0.53), (0.78, 0.8), (0.97, 0.98), (0.99999, 1)])
 def test_the_threshold_is_just_above_the_surest_wrong_early_answer(confidence, threshold):
     assert choose_threshold(Recipe(), changes_its_mind(confidence)) == threshold
 
 
-def test_one_disagreement_is_allowed_among_a_hundred_but_not_among_fewer():
-    logits = torch.cat([changes_its_mind(0.78), torch.tensor([3.0, 0.0]).expand(2, 99, 2)], dim=1)
-    assert [choose_threshold(Recipe(), logits[:, :count]) for count in (100, 99)] == [0.6, 0.8]
+def test_a_changed_answer_costs_the_less_the_closer_the_full_run_is_to_a_tie():
+    def thresholds(changed, counts):
+        logits = torch.cat([changed, torch.tensor([3.0, 0.0]).expand(2, 299, 2)], dim=1)
+        return [choose_threshold(Recipe(), logits[:, :count]) for count in counts]
+
+    toss_up = torch.tensor([[[0.78, 0.22]], [[0.21, 0.79]]]).log()
+    assert thresholds(changes_its_mind(0.78), (201, 199)) == [0.53, 0.8]
+    assert thresholds(toss_up, (51, 49)) == [0.53, 0.8]
 
 
 def test_a_given_threshold_is_kept():

@@ -37,7 +37,8 @@ class Departures(Tracker):
         while math.prod(cells) > MOST_CELLS:
             cells, halvings = pooled_space(cells), halvings + 1
         super().__init__()
-        self.space, self.halvings, self.features = space, halvings, math.prod(cells) * channels
+        self.space, self.cells, self.halvings = space, cells, halvings
+        self.features = math.prod(cells) * channels
         self.register_buffer("means", torch.zeros(steps, 1, self.features))
 
     def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
@@ -46,20 +47,21 @@ class Departures(Tracker):
                 f"The images give a grid of {list(inputs.shape[2:-1])} cells, but the model reads "
                 f"{list(self.space)}. Resize them to its input_shape."
             )
+        inputs = inputs.to(self.means.dtype)
         for _ in range(self.halvings):
             inputs = pool(inputs, "count") / 2 ** len(self.space)
         counts = inputs.flatten(2)
-        done = int(state[self][0]) if state and self in state else 0
+        # The count of steps done stays on the device, so that neither a GPU nor an exporter waits for it.
+        steps = torch.arange(counts.shape[0], device=counts.device)
         if state is not None:
-            state[self] = torch.full(counts.shape[1:2], done + len(counts))
-        steps = torch.arange(done, done + len(counts)).clamp(max=len(self.means) - 1)
-        mean = (
-            self.mean_over_devices(counts.mean(1, keepdim=True), counts.shape[1])
-            if self.training
-            else self.means[steps]
-        )
+            done = state[self] if self in state else steps.new_zeros(counts.shape[1])
+            steps, state[self] = steps + done[:1], done + counts.shape[0]
+        steps = steps.clamp(max=len(self.means) - 1)
         if self.training:
-            self.track(self.means, self.means.index_put((steps,), mean.detach().to(self.means.dtype)))
+            mean = self.mean_over_devices(counts.mean(1, keepdim=True), counts.shape[1])
+            self.track(self.means, self.means.index_put((steps,), mean.detach()))
+        else:
+            mean = self.means.index_select(0, steps)
         # With this scale, one learning rate moves the logits alike for any number of cells.
         return (counts - mean) * (GAIN / math.sqrt(counts.shape[2]))
 

@@ -36,13 +36,14 @@ def size_to_data(data: Settings) -> Defaults:
 
     A max pool saturates and a mean over tokens forgets where a feature lies; both cost accuracy.
     """
+    shared = {"depth": 2, "norm_gain": 2.0}
     if data.input_shape is None:
-        return {"depth": 2, "pools": ("count",) * STEM_STAGES}
+        return shared | {"pools": ("count",) * STEM_STAGES}
     space, pools = data.input_shape, ["count"]
     while math.prod(space := pooled_space(space)) > MOST_TOKENS[data.spatial_dims]:
         pools.append("count")
     pools += ["none"] * (FEWEST_STAGES[data.spatial_dims] - len(pools))
-    return {"depth": 2, "pools": tuple(pools), "readout": "positional"}
+    return shared | {"pools": tuple(pools), "readout": "positional"}
 
 
 def transformer(defaults: Defaults, spatial_dims: int = 2, num_classes: int = 1000) -> Preset:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from torch import nn
+
+from spikewise.models.levels import build_levels
 from spikewise.models.network import SpikingNetwork
 from spikewise.models.readout import TokenMean, build_classifier, build_positional
 from spikewise.models.settings import MAX_DEPTH, SpikingSettings
@@ -64,17 +67,23 @@ class TransformerSettings(AttentionSettings, StemSettings):
     wiring: str = "release"
     """"printed" follows VT-SNN's equations: a neuron before the blocks and none after the projection."""
     readout: str = "mean"
-    """"positional" gives each token, and each cell of a counted first stage, its own weights."""
+    """"positional" gives each token its own weights."""
+    norm_gain: float = 1.0
+    """Batch norm's first scale. At 1, a current must be two deviations high to fire in the first step."""
+    levels: bool = False
+    """Fix the first stage to a code of intensity levels, and also read its counts by position."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_choice("wiring", "release", "printed")
         self.require_choice("readout", "mean", "positional")
-        if self.readout == "positional":
+        self.require("norm_gain", self.norm_gain > 0, "a number above 0")
+        if self.readout == "positional" or self.levels:
             self.require("input_shape", self.input_shape is not None, "the images' size for this readout")
+        self.require("pools", self.pools[0] == "count" or not self.levels, '"count" first, for levels')
 
 
-def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
+def build_stem(settings: StemSettings, last_fires: bool = True, levels: bool = False) -> Chain:
     """Stages of convolution, norm, neuron and pool. The last four double in width up to the model's."""
     synapse = Synapse((3,) * settings.spatial_dims)
     stem, channels = Chain(), settings.in_channels
@@ -83,8 +92,12 @@ def build_stem(settings: StemSettings, last_fires: bool = True) -> Chain:
         width = max(1, settings.width >> min(remaining, STEM_STAGES - 1))
         neuron = settings.make_neuron() if remaining or last_fires else None
         kind = None if pool == "none" else pool
-        stem.append(Leaf(channels, width, synapse, fed_by=fed_by, neuron=neuron, pool=kind))  # type: ignore[arg-type]
-        channels, fed_by = width, settings.fed_after(pool)
+        if levels and not stem:
+            leaf = build_levels(channels, width, synapse, settings.make_neuron())
+        else:
+            leaf = Leaf(channels, width, synapse, fed_by=fed_by, neuron=neuron, pool=kind)  # type: ignore[arg-type]
+        stem.append(leaf)
+        channels, fed_by = len(leaf.weight), settings.fed_after(pool)
     return stem
 
 
@@ -105,17 +118,19 @@ def build_block(settings: TransformerSettings) -> Chain:
 
 
 def build_heads(settings: TransformerSettings, first_width: int) -> tuple[Chain, Chain | None]:
-    if settings.readout == "mean":
-        return Chain(TokenMean(), build_classifier(settings.width, settings.num_classes)), None
     spaces = [settings.input_shape or ()]
     for pool in settings.pools:
         spaces.append(spaces[-1] if pool == "none" else pooled_space(spaces[-1]))
-    early = build_positional(spaces[1], first_width, settings) if settings.pools[0] == "count" else None
-    return build_positional(spaces[-1], settings.width, settings), early
+    if settings.readout == "mean":
+        head = Chain(TokenMean(), build_classifier(settings.width, settings.num_classes))
+    else:
+        head = build_positional(spaces[-1], settings.width, settings)
+    return head, build_positional(spaces[1], first_width, settings) if settings.levels else None
 
 
 def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
-    stem, width, synapse = build_stem(settings), settings.width, Synapse((3,) * settings.spatial_dims)
+    stem = build_stem(settings, levels=settings.levels)
+    width, synapse = settings.width, Synapse((3,) * settings.spatial_dims)
     position = Leaf(
         width, width, synapse, fed_by=settings.fed_after(settings.pools[-1]), neuron=settings.make_neuron()
     )
@@ -123,6 +138,9 @@ def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
     if settings.wiring == "printed":
         blocks.append(Fire(settings.make_neuron()))
     blocks.extend(build_block(settings) for _ in range(settings.depth))
+    for layer in (*stem.modules(), *blocks.modules()):
+        if isinstance(layer, nn.BatchNorm1d):
+            nn.init.constant_(layer.weight, settings.norm_gain)
     return SpikingNetwork(
         settings, stem, blocks, *build_heads(settings, stem[0].get_parameter("weight").shape[0])
     )

@@ -13,10 +13,11 @@ from spikewise.inference.loop import replay
 from spikewise.inference.model_file import SavedModel
 from spikewise.probes.maps import mean_sample
 from spikewise.study.calibrating import fit_calibration
-from spikewise.study.certifying import certify
+from spikewise.study.certifying import NEEDED, certify
 from spikewise.study.initial import initial_weights
 from spikewise.study.scores import all_logits, image_batches, spread_over
 from spikewise.study.settings import Plan
+from spikewise.training.cells import fit_cells, has_cells
 from spikewise.training.checkpoint import Epoch
 from spikewise.training.devices import resolve_device
 from spikewise.training.fit import Fitted, fit
@@ -39,11 +40,14 @@ def fit_model(
     checkpoint: Path,
     device: str | torch.device = "auto",
     on_epoch: Callable[[Epoch], None] | None = None,
+    spare_validation: bool = False,
 ) -> tuple[SavedModel, Fitted]:
     """Fit on the samples `train`, then calibrate and certify on `validation`, which may be empty.
 
-    No other sample or label is read. `groups` numbers each sample's subject.
+    No other sample or label is read. `groups` numbers each sample's subject. `spare_validation` keeps
+    the weights from learning of those samples at the end, for a caller that will score them.
     """
+    initial = initial_weights(plan.initial, classes) if plan.initial else None
     fitted = fit(
         plan.name,
         plan.settings,
@@ -56,13 +60,18 @@ def fit_model(
         seed=seed,
         checkpoint=checkpoint,
         device=device,
-        initial=initial_weights(plan.initial, classes) if plan.initial else None,
+        groups=groups,
+        initial=initial,
         on_epoch=on_epoch,
     )
     logits = all_logits(fitted.model, samples, validation, resolve_device(device))
     at_exit = replay(logits, Confidence(fitted.threshold)).logits
     chose_epoch = picks_best_epoch(plan.recipe, len(validation))
-    untouched = len(validation) * (not chose_epoch)
+    # Too few to certify anything, they have now done their job. A small cohort cannot afford to waste them.
+    reused = has_cells(fitted.model) and not spare_validation and 0 < len(set(groups[validation])) < NEEDED
+    if reused:
+        fit_cells(fitted.model, samples, labels, groups, np.union1d(train, validation), initial)
+    untouched = 0 if chose_epoch or reused else len(validation)
     certificate = certify(logits[:, :untouched], groups[validation[:untouched]], fitted.threshold)
     if chose_epoch and certificate.status == "too_few":
         certificate = certificate.model_copy(update={"status": "chose_epoch"})

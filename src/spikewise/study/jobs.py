@@ -97,6 +97,7 @@ class NetworkJob(Job):
             checkpoint=self._checkpoint,
             device=device,
             on_epoch=self._count,
+            spare_validation=bool(np.isin(split.validation, split.test).any()),
         )
         if self.keeps_model:
             save_model(self.folder / MODEL_FILE, saved)

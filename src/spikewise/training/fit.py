@@ -21,11 +21,12 @@ from spikewise.inference.freezing import freeze
 from spikewise.models.registry import create_model, resolve_settings
 from spikewise.progress import note
 from spikewise.training.batches import load_batches, split_batches
+from spikewise.training.cells import fit_cells, fit_levels, has_cells
 from spikewise.training.checkpoint import Checkpoint, Epoch, RunState
 from spikewise.training.devices import current_device, resolve_device
 from spikewise.training.health import DivergedError, describe_stuck_layers
 from spikewise.training.memory import check_memory
-from spikewise.training.recipe import Recipe
+from spikewise.training.recipe import OWN_MODEL, Recipe
 from spikewise.training.selection import choose_threshold, picks_best_epoch, validation_scores
 from spikewise.training.team import Team, active_team
 from spikewise.training.trainer import Trainer
@@ -55,6 +56,7 @@ def fit(
     seed: int,
     checkpoint: Path,
     device: str | torch.device = "auto",
+    groups: np.ndarray | None = None,
     initial: Mapping[str, Tensor] | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Fitted:
@@ -62,6 +64,7 @@ def fit(
 
     No other sample or label is read, and validation may be empty. The data decide the model's classes,
     channels and shape. A run continues from `checkpoint`, and a finished one returns at once.
+    `groups` numbers each sample's subject; by default, every sample is another.
     `initial` holds weights to start from, in place of any or all of the random ones.
     `on_epoch` hears of every epoch in order, including those that the checkpoint already holds.
     Under `lead_team` the other processes take part, but only this one reads and writes the checkpoint.
@@ -74,7 +77,8 @@ def fit(
         raise SpikewiseError(f"Training needs at least 2 samples, but has {len(train)}. Add more data.")
     settings = settings_for_data(model_name, model_settings, samples.shape, num_classes)
     run = [model_name, settings, recipe.model_dump(), int(seed), samples.fingerprint]
-    run += [[part.tolist(), labels[part].tolist()] for part in (train, validation)]
+    groups = np.arange(len(labels)) if groups is None else groups
+    run += [[part.tolist(), labels[part].tolist(), groups[part].tolist()] for part in (train, validation)]
     run.append({name: _digest(tensor) for name, tensor in sorted((initial or {}).items())})
     store = Checkpoint(
         checkpoint, identity=hashlib.sha256(json.dumps(run, default=repr).encode()).hexdigest()
@@ -102,6 +106,10 @@ def fit(
         model: nn.Module = create_model(model_name, **settings)
         model.load_state_dict(initial or {}, strict=False)
         if len(state.history) < recipe.epochs:
+            if has_cells(model):
+                if not initial:
+                    fit_levels(model, samples, train)
+                fit_cells(model, samples, labels, groups, train, initial)
             arguments = recipe, samples, labels, num_classes, train, seed
             work = partial(_run_epochs, model, arguments, validation, state)
             team.invite(work)
@@ -125,7 +133,11 @@ def settings_for_data(
         "spatial_dims": len(shape) - 1,
         "input_shape": tuple(shape[1:]),
     }
-    return asdict(resolve_settings(model_name, **(model_settings | from_data)))
+    settings = asdict(resolve_settings(model_name, **(model_settings | from_data)))
+    # Not the model's own default, because levels must be fitted to data before they are of use.
+    if model_name == OWN_MODEL and len(shape) == 4 and "levels" not in model_settings:
+        settings["levels"] = settings["pools"][0] == "count"
+    return settings
 
 
 def step_logits(

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, mse_loss
 
 from spikewise.inference.loop import running_mean
 from spikewise.losses import concentration, fisher_evidential_loss
@@ -23,18 +23,21 @@ def class_weights(labels: Tensor, num_classes: int) -> Tensor:
 def batch_loss(step_logits: Tensor, targets: Tensor, weights: Tensor, recipe: Recipe, epoch: int) -> Tensor:
     """The loss of logits [T, B, K] against class shares [B, K], with `weights` [K]. Epochs count from 1."""
     means = running_mean(step_logits.float())
+    # Early exit is free where the first step already says what the last one will.
+    lag = recipe.distillation * mse_loss(means[0], means[-1].detach()) if recipe.distillation else 0
     if recipe.loss_steps == "final":
         means = means[-1:]
     smoothed = targets * (1 - recipe.label_smoothing) + recipe.label_smoothing / targets.shape[1]
     logits, smoothed = means.flatten(0, 1), smoothed.repeat(len(means), 1)
-    if recipe.loss == "evidential":
+    losses = logits.new_zeros(len(logits))
+    if recipe.loss != "cross-entropy":
         kl_weight = epoch / max(epoch, recipe.kl_warmup_epochs)
         losses = fisher_evidential_loss(
             concentration(logits), smoothed, recipe.fisher_weight, kl_weight, reduction="none"
         )
-    else:
-        losses = cross_entropy(logits, smoothed, reduction="none")
-    return (losses.view(len(means), -1) * (targets @ weights)).mean()
+    if recipe.loss != "evidential":
+        losses = losses + cross_entropy(logits, smoothed, reduction="none")
+    return (losses.view(len(means), -1) * (targets @ weights)).mean() + lag
 
 
 def create_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.AdamW:

@@ -22,7 +22,7 @@ def rand_augment(images: Tensor, magnitude: float) -> Tensor:
     choices = torch.randint(2 * len(OPERATIONS), (count,))
     result = images.clone()
     for index, operation in enumerate(OPERATIONS.values()):
-        chosen = (choices == index).nonzero().flatten()
+        chosen = (choices == index).nonzero().flatten().to(device, non_blocking=True)
         if len(chosen):
             result[chosen] = operation(images[chosen], levels[chosen]).clamp(0, 1)
     return result
@@ -74,7 +74,8 @@ def _posterize(images: Tensor, levels: Tensor) -> Tensor:
 def _grey(images: Tensor) -> Tensor:
     if images.shape[1] != len(_LUMA):
         return images.mean(1, keepdim=True)
-    return (images * images.new_tensor(_LUMA).view(-1, 1, 1)).sum(1, keepdim=True)
+    red, green, blue = (share * colour for share, colour in zip(_LUMA, images.split(1, 1), strict=True))
+    return red + green + blue
 
 
 def _smooth(images: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 NonNegative = Annotated[float, Field(ge=0)]
+Loss = Literal["evidential", "cross-entropy", "both"]
 
 
 class Recipe(BaseModel):
@@ -22,11 +23,13 @@ class Recipe(BaseModel):
     warmup_epochs: NonNegative = 2
     weight_decay: NonNegative = 0.05
     average_epochs: NonNegative = 0
+    token_share: Fraction = 1
     precision: Literal["auto", "float32", "bf16"] = "auto"
     compile: bool = False
 
-    loss: Literal["evidential", "cross-entropy"] = "evidential"
+    loss: Loss = "evidential"
     loss_steps: Literal["every", "final"] = "every"
+    distillation: NonNegative = 0
     fisher_weight: NonNegative = 0.01
     kl_warmup_epochs: NonNegative = 10
     label_smoothing: Fraction = 0
@@ -45,38 +48,40 @@ class Recipe(BaseModel):
     validations: int = Field(10, ge=1)
     keep_epoch: Literal["auto", "last", "best"] = "auto"
     exit_threshold: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] = "auto"
-    exit_disagreement: Fraction = 0.01
+    exit_cost: Fraction = 0.005
 
 
 # Models that reproduce a publication keep its loss, which is taken on the mean over all steps.
-_PUBLISHED_LOSS = {"vt-snn": "evidential"}
-_OWN_MODEL = "vt-snn-xnor"
+_PUBLISHED_LOSS: dict[str, Loss] = {"vt-snn": "evidential"}
+OWN_MODEL = "vt-snn-xnor"
 _MAX_EVIDENTIAL_CLASSES = 5
 # Voxels or pixels that a default run passes through: a few minutes on two cores.
 _WORK = 3.6e8
 _EPOCHS_TO_OVERFIT = 20
+_SAMPLES_TO_TRUST_TOKENS = 1000
 
 
 def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classes: int) -> Recipe:
-    """The recipe for `count` samples of `shape` (channels first), by rules that read no sample or label.
-
-    Only the loss depends on the model, so the models of one study get the same schedule.
-    """
+    """The recipe for `count` samples of `shape` (channels first), by rules that read no sample or label."""
     space = shape[1:]
     affordable = round(_WORK / (count * math.prod(space)))
-    settings: dict[str, Any]
-    if len(space) == 3:  # Volumes are not shifted: that would undo their registration.
-        settings = {"epochs": _clamp(affordable, 20, 40), "batch_size": _clamp(count // 64, 8, 16)}
+    settings: dict[str, Any] = {"contrast_jitter": 0.1}
+    if len(space) == 3:  # Volumes are not moved: that would undo their registration.
+        settings |= {"epochs": _clamp(affordable, 20, 40), "batch_size": _clamp(count // 64, 8, 16)}
     else:
-        settings = {"epochs": _clamp(affordable, 6, 100), "batch_size": _clamp(count // 64, 32, 128)}
+        settings |= {"epochs": _clamp(affordable, 6, 150), "batch_size": _clamp(count // 64, 32, 128)}
         if settings["epochs"] >= _EPOCHS_TO_OVERFIT:
-            settings["max_shift"] = _clamp(min(space) // 14, 1, 16)
+            settings |= {"min_crop_area": 0.6, "average_epochs": settings["epochs"] // 8}
 
-    if model_name != _OWN_MODEL:
-        settings |= {"loss": _PUBLISHED_LOSS.get(model_name, "cross-entropy"), "loss_steps": "final"}
-    elif num_classes > _MAX_EVIDENTIAL_CLASSES:
-        settings["loss"] = "cross-entropy"
-    return Recipe(contrast_jitter=0.1, **settings)
+    if model_name != OWN_MODEL:
+        return Recipe(loss=_PUBLISHED_LOSS.get(model_name, "cross-entropy"), loss_steps="final", **settings)
+    if len(space) == 3:
+        # The cells' read-out does the work for a small cohort, which more epochs would only memorise.
+        epochs = round(2 * _WORK / (max(count, 500) * math.prod(space)))
+        share = round(min(1, count / _SAMPLES_TO_TRUST_TOKENS), 2)
+        settings |= {"epochs": _clamp(epochs, 6, 24), "contrast_jitter": 0, "token_share": share}
+    loss: Loss = "both" if num_classes <= _MAX_EVIDENTIAL_CLASSES else "cross-entropy"
+    return Recipe(loss=loss, distillation=0.2, **settings)
 
 
 def _clamp(value: int, low: int, high: int) -> int:

@@ -15,6 +15,7 @@ from spikewise.inference.tensor_file import Tensors, join_groups, take_group
 from spikewise.nn import refresh_statistics, share_statistics
 from spikewise.training.augment import augment
 from spikewise.training.batches import batch_count, load_batches, split_batches
+from spikewise.training.cells import has_cells
 from spikewise.training.devices import uses_bf16
 from spikewise.training.health import DivergedError, check_weights
 from spikewise.training.objective import batch_loss, class_weights, create_optimizer, learning_rate
@@ -45,6 +46,10 @@ class Trainer:
         self.model, self.recipe, self.samples, self.labels = model, recipe, samples, labels
         self.indices, self.seed, self.team = indices, seed, team
         self.device = next(model.parameters()).device
+        # The cells' read-out is already fitted. Beside it, the tokens' would find nothing left to learn.
+        self.cells: nn.Module | None = None
+        if has_cells(model):
+            self.cells, model.early_head = model.early_head, None  # type: ignore[assignment]
         if team.size > 1:
             share_statistics(model)
         self.bf16 = uses_bf16(recipe.precision, self.device)
@@ -113,6 +118,10 @@ class Trainer:
         for average, parameter in zip(self.average, model.parameters(), strict=False):
             parameter.copy_(average)
         refresh_statistics(model, self.statistics_batches())
+        if self.cells is not None:
+            model.early_head = copy.deepcopy(self.cells)
+            for parameter in model.get_submodule("head").parameters():
+                parameter *= self.recipe.token_share
         return model.eval()
 
     def statistics_batches(self) -> Iterator[Tensor]:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from nibabel.spatialimages import SpatialImage
 
-from spikewise.data.archives import Archive, _unpack
+from spikewise.data.archives import Archive, unpack_archive
 from spikewise.data.archives.blocks import Block
-from spikewise.data.archives.npz import _channels_first
+from spikewise.data.archives.npz import channels_first
 from spikewise.data.cohort import Cohort
 from spikewise.data.findings import Findings
 from spikewise.data.listing import file_kind
@@ -94,8 +94,8 @@ def _archive(images: np.ndarray, scratch: Path) -> Archive:
         images = images.astype(np.float32)
     if images.dtype.kind not in "buif" or images.ndim not in (3, 4, 5):
         raise SpikewiseError(f"X holds {images.dtype} of shape {images.shape}. {_WANTED}")
-    parts = np.array_split(_channels_first(images), min(len(images), 1 + images.size // _BLOCK_VALUES))
-    return _unpack(Path("X"), scratch / "rows", (Block("", part, []) for part in parts))
+    parts = np.array_split(channels_first(images), min(len(images), 1 + images.size // _BLOCK_VALUES))
+    return unpack_archive(Path("X"), scratch / "rows", (Block("", part, []) for part in parts))
 
 
 def _file(item: Any, stem: Path) -> str:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from spikewise.errors import SpikewiseError
 from spikewise.models.settings import Settings, SpikingSettings
 from spikewise.nn import Chain, State
+from spikewise.ops.pool.reference import pool
 
 
 def check_images(images: Tensor, settings: Settings, leading_axes: int = 1) -> None:
@@ -23,7 +24,8 @@ def check_images(images: Tensor, settings: Settings, leading_axes: int = 1) -> N
 class SpikingNetwork(nn.Module):
     """A stem whose first layer is a `Leaf`, then blocks and a head.
 
-    An `early_head` reads the first stage, and adds its logits to the head's.
+    An `early_head` reads the first stage, and adds its logits to the head's. Before either reads that
+    stage's counts, they are summed in cells of 2 as many times as `halvings` says.
     """
 
     def __init__(
@@ -33,9 +35,10 @@ class SpikingNetwork(nn.Module):
         blocks: Chain,
         head: Chain,
         early_head: Chain | None = None,
+        halvings: int = 0,
     ) -> None:
         super().__init__()
-        self.settings, self.steps = settings, settings.steps
+        self.settings, self.steps, self.halvings = settings, settings.steps, halvings
         self.stem, self.blocks, self.head, self.early_head = stem, blocks, head, early_head
 
     def forward(self, images: Tensor) -> Tensor:
@@ -47,7 +50,10 @@ class SpikingNetwork(nn.Module):
         moving = images.ndim == self.settings.spatial_dims + 3
         check_images(images, self.settings, leading_axes=1 + moving)
         frames = (images if moving else images[None]).movedim(2, -1)
-        return self.stem[0](frames, None, len(frames) if moving else self.steps)
+        encoded = self.stem[0](frames, None, len(frames) if moving else self.steps)
+        for _ in range(self.halvings):
+            encoded = pool(encoded, "count")
+        return encoded
 
     def advance(self, encoded: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Run a slice of the steps that `encode` gave. Returns their logits and the new state."""

@@ -9,11 +9,8 @@ from spikewise.errors import SpikewiseError
 from spikewise.models.settings import SpikingSettings
 from spikewise.nn import Chain, Leaf, State
 from spikewise.nn.statistics import Tracker
-from spikewise.ops.pool.reference import pool, pooled_space
 from spikewise.ops.synapse.reference import FedBy
 
-MOST_CELLS = 24 * 28 * 24
-"""A whole brain in cells of 8 mm."""
 GAIN = 8.0
 
 
@@ -33,12 +30,8 @@ class Departures(Tracker):
     means: Tensor
 
     def __init__(self, space: tuple[int, ...], channels: int, steps: int) -> None:
-        cells, halvings = space, 0
-        while math.prod(cells) > MOST_CELLS:
-            cells, halvings = pooled_space(cells), halvings + 1
         super().__init__()
-        self.space, self.cells, self.halvings = space, cells, halvings
-        self.features = math.prod(cells) * channels
+        self.space, self.features = space, math.prod(space) * channels
         self.register_buffer("means", torch.zeros(steps, 1, self.features))
 
     def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
@@ -47,10 +40,7 @@ class Departures(Tracker):
                 f"The images give a grid of {list(inputs.shape[2:-1])} cells, but the model reads "
                 f"{list(self.space)}. Resize them to its input_shape."
             )
-        inputs = inputs.to(self.means.dtype)
-        for _ in range(self.halvings):
-            inputs = pool(inputs, "count") / 2 ** len(self.space)
-        counts = inputs.flatten(2)
+        counts = inputs.flatten(2).to(self.means.dtype)
         # The count of steps done stays on the device, so that neither a GPU nor an exporter waits for it.
         steps = torch.arange(counts.shape[0], device=counts.device)
         if state is not None:

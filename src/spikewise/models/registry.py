@@ -17,7 +17,8 @@ from spikewise.ops.pool.reference import pooled_space
 
 Defaults = dict[str, Any]
 CIFAR: Defaults = {"width": 384, "depth": 4, "heads": 12, "pools": ("none", "none", "max", "max")}
-MOST_TOKENS = {2: 36, 3: 256}
+MOST_CELLS = 24 * 28 * 24  # a whole brain in cells of 8 mm
+MOST_TOKENS = {2: 36, 3: 128}
 FEWEST_STAGES = {2: 3, 3: STEM_STAGES}
 
 
@@ -39,11 +40,14 @@ def size_to_data(data: Settings) -> Defaults:
     shared = {"depth": 2, "norm_gain": 2.0}
     if data.input_shape is None:
         return shared | {"pools": ("count",) * STEM_STAGES}
-    space, pools = data.input_shape, ["count"]
-    while math.prod(space := pooled_space(space)) > MOST_TOKENS[data.spatial_dims]:
+    space, cell, pools = pooled_space(data.input_shape), 2, ["count"]
+    while math.prod(space) > MOST_CELLS and cell < 16:
+        space, cell = pooled_space(space), 2 * cell
+    while math.prod(space) > MOST_TOKENS[data.spatial_dims]:
+        space = pooled_space(space)
         pools.append("count")
     pools += ["none"] * (FEWEST_STAGES[data.spatial_dims] - len(pools))
-    return shared | {"pools": tuple(pools), "readout": "positional"}
+    return shared | {"pools": tuple(pools), "cell": cell, "readout": "positional"}
 
 
 def transformer(defaults: Defaults, spatial_dims: int = 2, num_classes: int = 1000) -> Preset:
@@ -96,7 +100,10 @@ def resolve_settings(name: str, **given: Any) -> Settings:
     preset, shape = PRESETS[name], given.get("input_shape")
     dims = given.get("spatial_dims", len(shape) if isinstance(shape, tuple) else preset.spatial_dims)
     data = Settings(given.get("num_classes", preset.num_classes), dims, 3 if dims == 2 else 1, shape)
-    return preset.settings(**(vars(data) | preset.defaults(data) | given))
+    defaults = preset.defaults(data)
+    if "pools" in given:  # a stem of one's own is taken as it is
+        defaults = {key: value for key, value in defaults.items() if key != "cell"}
+    return preset.settings(**(vars(data) | defaults | given))
 
 
 def create_model(name: str, **settings: Any) -> nn.Module:

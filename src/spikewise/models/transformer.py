@@ -70,6 +70,8 @@ class TransformerSettings(AttentionSettings, StemSettings):
     """"positional" gives each token its own weights."""
     norm_gain: float = 1.0
     """Batch norm's first scale. At 1, a current must be two deviations high to fire in the first step."""
+    cell: int = 2
+    """The side, in voxels, of the cells in which the first stage's spikes are counted."""
     levels: bool = False
     """Fix the first stage to a code of intensity levels, and also read its counts by position."""
 
@@ -80,7 +82,15 @@ class TransformerSettings(AttentionSettings, StemSettings):
         self.require("norm_gain", self.norm_gain > 0, "a number above 0")
         if self.readout == "positional" or self.levels:
             self.require("input_shape", self.input_shape is not None, "the images' size for this readout")
-        self.require("pools", self.pools[0] == "count" or not self.levels, '"count" first, for levels')
+        self.require_choice("cell", 2, 4, 8, 16)
+        needs_counts = self.levels or self.cell > 2
+        self.require(
+            "pools", self.pools[0] == "count" or not needs_counts, '"count" first, for levels or cell'
+        )
+
+    @property
+    def halvings(self) -> int:
+        return self.cell.bit_length() - 2
 
 
 def build_stem(settings: StemSettings, last_fires: bool = True, levels: bool = False) -> Chain:
@@ -119,13 +129,14 @@ def build_block(settings: TransformerSettings) -> Chain:
 
 def build_heads(settings: TransformerSettings, first_width: int) -> tuple[Chain, Chain | None]:
     spaces = [settings.input_shape or ()]
-    for pool in settings.pools:
+    for pool in ("count",) * settings.halvings + settings.pools:
         spaces.append(spaces[-1] if pool == "none" else pooled_space(spaces[-1]))
     if settings.readout == "mean":
         head = Chain(TokenMean(), build_classifier(settings.width, settings.num_classes))
     else:
         head = build_positional(spaces[-1], settings.width, settings)
-    return head, build_positional(spaces[1], first_width, settings) if settings.levels else None
+    cells = spaces[1 + settings.halvings]
+    return head, build_positional(cells, first_width, settings) if settings.levels else None
 
 
 def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
@@ -141,6 +152,5 @@ def build_transformer(settings: TransformerSettings) -> SpikingNetwork:
     for layer in (*stem.modules(), *blocks.modules()):
         if isinstance(layer, nn.BatchNorm1d):
             nn.init.constant_(layer.weight, settings.norm_gain)
-    return SpikingNetwork(
-        settings, stem, blocks, *build_heads(settings, stem[0].get_parameter("weight").shape[0])
-    )
+    heads = build_heads(settings, len(stem[0].get_parameter("weight")))
+    return SpikingNetwork(settings, stem, blocks, *heads, settings.halvings)

@@ -118,8 +118,12 @@ def _network(summary: Summary, shipped: Shipped) -> Iterator[str]:
     yield f"The model was {summary.default}, {kind} with {parameters:,} parameters{attention}."
     if settings.get("levels"):
         yield (
-            "Its first stage was a fixed code of intensity levels, whose spike counts were also read out "
-            "directly, with a weight for each position."
+            "Its first stage was a fixed code of intensity levels, set to quantiles of the training data. "
+            "That stage's spike counts were also read out by position, with a linear classifier (squared "
+            "hinge loss) whose penalty was chosen by grouped cross-validation within the training part. "
+            "Where the validation part was too small to certify early exit and was not itself scored, this "
+            "classifier was refitted with it after calibration. Its logits were added to the transformer's, "
+            "which was trained separately and down-weighted for small cohorts."
         )
     if shipped.steps > 1:
         yield (

@@ -55,12 +55,12 @@ def fit_cells(
         return (departures(spikes).mean(0) for spikes in encode(indices[block]))
 
     def smoothed(block: slice) -> Tensor:
-        return torch.cat([_smooth(part, departures.cells) for part in counts(block)])
+        return torch.cat([_smooth(part, departures.space) for part in counts(block)])
 
     refresh_statistics(departures, encode(indices))
     departures.eval()
     first = smoothed(blocks[0])
-    scales = _scales(first.view(len(first), math.prod(departures.cells), -1))
+    scales = _scales(first.view(len(first), math.prod(departures.space), -1))
     first *= scales
 
     def features(block: slice) -> Tensor:
@@ -80,7 +80,7 @@ def fit_cells(
 
     coefficients, bias = fit_margin(gram, labels[indices], groups[indices], len(classifier.weight))
     mix = torch.from_numpy(coefficients).float()
-    weight = _smooth(sum(mix[block].T @ features(block) for block in blocks) * scales, departures.cells, True)
+    weight = _smooth(sum(mix[block].T @ features(block) for block in blocks) * scales, departures.space, True)
     classifier.weight.copy_(weight if earlier is None else weight + trust * mix.T @ advice @ earlier)
     classifier.bias.copy_(torch.from_numpy(bias))
 

@@ -59,7 +59,7 @@ def open_archive(path: Path) -> Archive | None:
                 rows = PackedRows(file, tuple(record.pop("shape")), record.pop("dtype"))
                 if rows.holds(len(record["splits"])):
                     return Archive(rows, **record)
-            archive = _unpack(path, file, _refusing_damage(path, layout.read(files)))
+            archive = unpack_archive(path, file, _refusing_damage(path, layout.read(files)))
             record = vars(archive) | {"shape": archive.rows.shape, "dtype": archive.rows.dtype}
             del record["rows"]
             write_text(index, json.dumps(record))
@@ -78,7 +78,7 @@ def _refusing_damage(path: Path, blocks: Iterator[Block]) -> Iterator[Block]:
         ) from None
 
 
-def _unpack(path: Path, file: Path, blocks: Iterator[Block]) -> Archive:
+def unpack_archive(path: Path, file: Path, blocks: Iterator[Block]) -> Archive:
     first = next(blocks, None)
     if first is None:
         raise SpikewiseError(f"{path} holds no images. Save it again with some.")

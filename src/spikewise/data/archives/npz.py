@@ -47,7 +47,7 @@ def read(files: list[Path]) -> Iterator[Block]:
                     [_load(archive, images, path)] if column_major else read_rows(stream, shape, dtype, where)
                 )
                 text = _label_text(_load(archive, labels, path), names, path) if labels in arrays else []
-                yield from label_blocks(split, map(_channels_first, rows), shape[0], text, where)
+                yield from label_blocks(split, map(channels_first, rows), shape[0], text, where)
 
 
 def _header(stream: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -70,7 +70,7 @@ def _load(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
         return npy.read_array(stream, allow_pickle=False)
 
 
-def _channels_first(images: np.ndarray) -> np.ndarray:
+def channels_first(images: np.ndarray) -> np.ndarray:
     """An axis of 1 or 3 (up to 4 in a volume) at either end of a sample holds its channels."""
     channel_counts = {3: (), 4: (1, 3), 5: (1, 2, 3, 4)}[images.ndim]
     if images.shape[-1] in channel_counts:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,11 +18,13 @@ def pooled_space(space: Sequence[int]) -> tuple[int, ...]:
 
 
 def pool(activations: Tensor, kind: Pool) -> Tensor:
-    maps = to_channels_first(activations)
-    dims = maps.ndim - 2
     if kind == "max":
-        maps = getattr(functional, f"max_pool{dims}d")(maps, 3, 2, 1)
-    else:
-        even = functional.pad(maps, [edge for length in maps.shape[:1:-1] for edge in (0, length % 2)])
-        maps = getattr(functional, f"avg_pool{dims}d")(even, 2) * 2**dims
-    return to_channels_last(maps, len(activations))
+        maps = to_channels_first(activations)
+        return to_channels_last(
+            getattr(functional, f"max_pool{maps.ndim - 2}d")(maps, 3, 2, 1), len(activations)
+        )
+    for axis in range(2, activations.ndim - 1):
+        if activations.shape[axis] % 2:
+            activations = functional.pad(activations, (0, 0) * (activations.ndim - 1 - axis) + (0, 1))
+        activations = torch.add(*activations.unflatten(axis, (-1, 2)).unbind(axis + 1))
+    return activations

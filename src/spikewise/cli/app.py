@@ -14,8 +14,19 @@ from spikewise import __version__
 from spikewise.errors import SpikewiseError
 
 # Each is the function of that name in the module of that name.
-_NAMES = "demo check prepare study train predict evaluate explain profile sweep export"
-COMMANDS = tuple(name for name in _NAMES.split() if Path(__file__).with_name(f"{name}.py").exists())
+COMMANDS = (
+    "demo",
+    "check",
+    "prepare",
+    "study",
+    "train",
+    "predict",
+    "evaluate",
+    "explain",
+    "profile",
+    "sweep",
+    "export",
+)
 _INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 

@@ -83,10 +83,8 @@ class TransformerSettings(AttentionSettings, StemSettings):
         if self.readout == "positional" or self.levels:
             self.require("input_shape", self.input_shape is not None, "the images' size for this readout")
         self.require_choice("cell", 2, 4, 8, 16)
-        needs_counts = self.levels or self.cell > 2
-        self.require(
-            "pools", self.pools[0] == "count" or not needs_counts, '"count" first, for levels or cell'
-        )
+        if self.levels or self.cell > 2:
+            self.require("pools", self.pools[0] == "count", '"count" first, for levels or a larger cell')
 
     @property
     def halvings(self) -> int:

@@ -32,8 +32,8 @@ def validation_scores(step_logits: Tensor, labels: Tensor) -> tuple[float, float
 def choose_threshold(recipe: Recipe, step_logits: Tensor | None) -> float:
     """The loosest threshold at which early answers cost no more accuracy than the recipe allows.
 
-    It reads no labels: a changed answer costs what the full run's probabilities say it does. Going from strict
-    to loose and stopping at the first failure keeps a loose threshold from passing by luck.
+    It reads no labels: a changed answer costs what the full run's probabilities say it does. Going from
+    strict to loose and stopping at the first failure keeps a loose threshold from passing by luck.
     """
     if recipe.exit_threshold != "auto":
         return recipe.exit_threshold

@@ -19,10 +19,8 @@ def pooled_space(space: Sequence[int]) -> tuple[int, ...]:
 
 def pool(activations: Tensor, kind: Pool) -> Tensor:
     if kind == "max":
-        maps = to_channels_first(activations)
-        return to_channels_last(
-            getattr(functional, f"max_pool{maps.ndim - 2}d")(maps, 3, 2, 1), len(activations)
-        )
+        maxima = getattr(functional, f"max_pool{activations.ndim - 3}d")
+        return to_channels_last(maxima(to_channels_first(activations), 3, 2, 1), len(activations))
     for axis in range(2, activations.ndim - 1):
         if activations.shape[axis] % 2:
             activations = functional.pad(activations, (0, 0) * (activations.ndim - 1 - axis) + (0, 1))

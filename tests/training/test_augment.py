@@ -35,7 +35,7 @@ def test_default_volumes_keep_their_background_their_side_and_their_label():
     volumes = torch.zeros(64, 1, 12, 12, 12)
     volumes[:, :, 2:5, 4:8, 4:8] = torch.rand(3, 4, 4) + 1
     original, targets = volumes.clone(), torch.eye(2).repeat(32, 1)
-    varied, labels = augment(volumes, targets, default_recipe("vt-snn-xnor", (1, 12, 12, 12), 64, 2), 1)
+    varied, labels = augment(volumes, targets, default_recipe("vt-snn", (1, 12, 12, 12), 64, 2), 1)
     assert varied.count_nonzero((1, 2, 3, 4)).tolist() == [3 * 4 * 4] * 64
     assert not varied[:, :, 6:].any()
     assert torch.equal(labels, targets) and torch.equal(volumes, original)

@@ -20,6 +20,11 @@ def test_every_command_is_listed_and_has_an_example(command):
     assert f"spikewise {command}" in run(command, "--help").stdout.partition("Example")[2]
 
 
+def test_no_summary_is_cut_short_in_the_list_of_commands():
+    listed = CliRunner().invoke(main, ["--help"], terminal_width=78).stdout.partition("Commands:")[2]
+    assert len(listed.strip().splitlines()) == len(COMMANDS) and "..." not in listed
+
+
 def test_help_imports_no_heavy_package():
     code = "from spikewise.cli.app import main; main()"
     result = subprocess.run(
@@ -54,7 +59,7 @@ def test_a_mistyped_command_gets_the_nearest():
     ],
 )
 def test_failures_end_in_a_message_and_a_status(monkeypatch, error, status, text):
-    def fail(path):
+    def fail(path, device):
         raise error
 
     monkeypatch.setattr("spikewise.inference.predictor.load", fail)

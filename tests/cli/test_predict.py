@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from spikewise.cli.app import main
 from spikewise.inference.model_file import save_model
 from tests.inference.saved_models import untrained, write_images
+from tests.study.cohorts import write_archive
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +30,13 @@ def test_a_folder_gives_a_table_that_a_second_run_replaces():
     assert pd.read_csv("results/new.csv")["path"].tolist() == [f"images/{number}.png" for number in range(8)]
     assert predict("images/3.png", "--out", "results/new.csv").exit_code == 0
     assert len(pd.read_csv("results/new.csv")) == 1
+
+
+def test_the_progress_bar_knows_how_many_rows_there_will_be(tmp_path, monkeypatch):
+    bars = []
+    monkeypatch.setattr("spikewise.data.inputs.track", lambda items, *bar: bars.append(bar) or items)
+    result = predict("images", "missing.png", str(write_archive(tmp_path / "a.npz", (4, 2, 2))), "--out", "-")
+    assert bars == [("Predicting", 17)] and len(result.stdout.splitlines()) == 1 + 17
 
 
 def test_one_bad_input_among_a_hundred_costs_one_row_and_the_exit_status(tmp_path):

@@ -4,8 +4,10 @@ import numpy as np
 
 from spikewise.data import inputs
 from spikewise.data.cohort import read_cohort
+from spikewise.data.inputs import load_inputs
 from spikewise.data.prepare import ScanSettings, prepare_scans
-from spikewise.data.samples import Preprocessing, load_inputs, load_samples
+from spikewise.data.preprocessing import Preprocessing
+from spikewise.data.samples import load_samples
 from tests.data.cohort_builders import pixels, touch, write_image, write_lines, write_npz
 from tests.data.scan_builders import write_standard_scan
 

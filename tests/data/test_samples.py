@@ -8,7 +8,8 @@ import pytest
 from spikewise.data import samples as samples_module
 from spikewise.data.cohort import read_cohort
 from spikewise.data.prepare import ScanSettings, prepare_scans
-from spikewise.data.samples import Preprocessing, load_samples
+from spikewise.data.preprocessing import Preprocessing
+from spikewise.data.samples import load_samples
 from spikewise.data.stores import ImageFiles, PackedRows
 from spikewise.errors import SpikewiseError
 from tests.data.cohort_builders import pixels, touch, write_image, write_lines, write_npz

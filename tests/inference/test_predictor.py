@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 
 import spikewise as sw
+from spikewise.data.inputs import Input
 from spikewise.data.prepare import ScanSettings
 from spikewise.data.preprocessing import Preprocessing
-from spikewise.data.samples import Input
 from spikewise.inference import predictor as module
 from spikewise.inference.calibration import Calibration
 from spikewise.inference.model_file import save_model

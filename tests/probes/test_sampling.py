@@ -1,6 +1,6 @@
 import numpy as np
 
-from spikewise.data.samples import Preprocessing
+from spikewise.data.preprocessing import Preprocessing
 from spikewise.probes import sampling
 
 PREPROCESSING = Preprocessing(kind="arrays", shape=(1, 8, 8))

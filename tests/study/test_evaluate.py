@@ -23,7 +23,8 @@ def evaluate(model, table, out, *more, **expected):
     return run("evaluate", model, table, "--label", "dx", "--out", out, *more, **expected)
 
 
-def test_it_gives_the_answers_of_predict_whatever_the_labels_letter_case(model, tmp_path):
+def test_it_gives_the_answers_of_predict_whatever_the_labels_letter_case(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("spikewise.study.scores._PROBED_SAMPLES", (1, 2))  # so that it scores in three parts
     table = write_cohort(tmp_path / "data", ("Con trol", "SICK") * 12, seed=1)
     assert "The positive class is sick" in evaluate(model, table, tmp_path / "out")
     ours, theirs = read_predictions(tmp_path / "out"), sw.load(model).predict([table])

@@ -6,9 +6,10 @@ from spikewise.cli import options
 
 
 def demo(out: options.Out = Path("demo"), device: options.Device = "auto", jobs: options.Jobs = None) -> None:
-    """Run a small study on synthetic heads, from raw scans to the report.
+    """Run a whole study on synthetic heads.
 
-    It needs no download and takes a few minutes.
+    It needs no download and takes a few minutes. Writes the raw heads to cohort/ in --out, and beside them
+    all that `study` writes.
 
     Example: spikewise demo --out demo
     """

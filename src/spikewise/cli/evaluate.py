@@ -26,10 +26,11 @@ def evaluate(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Score a finished model on another cohort, and certify its early exit there.
+    """Score a finished model on another cohort.
 
-    Scans that the model was trained on are left out, with their subjects' other scans. Given enough
-    subjects, it writes a certified copy of the model into --out. That needs no labels.
+    Writes report.html. Scans that the model was trained on are left out, with their subjects' other scans.
+    Given enough subjects, it also certifies the model's early exit, and writes that copy as
+    certified.safetensors. Certifying needs no labels.
 
     Example: spikewise evaluate study/model.safetensors other.csv --label diagnosis --out external
     """

@@ -16,9 +16,7 @@ _SHOWN_REGIONS = 3
 
 def explain(
     model: options.ModelFile,
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Scans, images, folders, tables or an .npz.")
-    ],
+    inputs: options.Inputs,
     out: options.Out,
     target: Annotated[
         str | None,
@@ -38,7 +36,7 @@ def explain(
     ] = None,
     jobs: options.Jobs = None,
 ) -> None:
-    """Map where a trained model finds evidence for its answer, and where it spikes.
+    """Map where a model finds its evidence, and where it spikes.
 
     Writes NAME_evidence.nii.gz, NAME_spikes.nii.gz and NAME_maps.png for each scan, in standard space, and
     NAME_regions.csv with --atlas. 2D images get .npy arrays in place of NIfTI. Exits with status 1, after

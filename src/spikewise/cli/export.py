@@ -7,7 +7,7 @@ from spikewise.errors import SpikewiseError
 
 
 def export(model: options.ModelFile, out: options.Out) -> None:
-    """Write a trained model as ONNX, to run it without PyTorch or spikewise.
+    """Write a model as ONNX, to run without PyTorch or spikewise.
 
     Writes model.onnx, which stops early and abstains as `predict` does; preprocessing.json, which says what
     it takes and names its classes; and model-card.md. Needs the `onnx` extra.

@@ -16,6 +16,7 @@ Data = Annotated[
     ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model.safetensors from `study` or `train`.")]
+Inputs = Annotated[list[Path], Argument(metavar="INPUT", help="Scans, images, folders, tables or an .npz.")]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
 
 Label = Annotated[str | None, Option("--label", metavar="COLUMN", help="The column that holds the class.")]
@@ -35,7 +36,7 @@ Channels = Annotated[
 ]
 Positive = Annotated[
     str | None,
-    Option("--positive", metavar="CLASS", help="The positive class. Default: the one that is no control."),
+    Option("--positive", metavar="CLASS", help="The positive class. Default: the one that is not a control."),
 ]
 FoldColumn = Annotated[
     str | None, Option("--fold-column", metavar="COLUMN", help="The column that holds your own folds.")
@@ -63,7 +64,8 @@ Space = Annotated[
     ),
 ]
 VoxelSize = Annotated[
-    float | None, Option("--voxel-size", metavar="MM", help="The voxel size of the standard grid.")
+    float | None,
+    Option("--voxel-size", metavar="MM", help="The voxel size of the standard grid. Default: 4."),
 ]
 
 Model = Annotated[str | None, Option("--model", metavar="NAME", help="The model. Default: vt-snn-xnor.")]

@@ -13,9 +13,7 @@ _STDOUT = "-"
 
 def predict(
     model: options.ModelFile,
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT", help="Scans, images, folders, tables or an .npz.")
-    ],
+    inputs: options.Inputs,
     out: Annotated[
         str, typer.Option("--out", metavar="FILE.csv", help="The table to write, or - for standard output.")
     ],

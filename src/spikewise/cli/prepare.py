@@ -11,7 +11,7 @@ from spikewise.cli import options
 def prepare(
     scans: Annotated[
         list[Path],
-        typer.Argument(metavar="SCAN...", help="NIfTI or MGZ files, DICOM series, or folders of them."),
+        typer.Argument(metavar="SCAN", help="NIfTI or MGZ files, DICOM series, or folders of them."),
     ],
     out: options.Out,
     space: options.Space = None,

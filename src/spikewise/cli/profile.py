@@ -23,10 +23,10 @@ def profile(
     ] = "cpu",
     jobs: options.Jobs = None,
 ) -> None:
-    """Measure each layer's firing rate, operations and estimated energy, and the model's latency.
+    """Measure a model's firing rates, operations, energy and latency.
 
-    DATA needs no labels, and may also be one scan or a folder of them. Joules are measured where RAPL or
-    NVML can be read.
+    Writes layers.csv and profile.json. DATA needs no labels, and may also be one scan or a folder of them.
+    Energy is estimated from the operations, and also measured where RAPL or NVML can be read.
 
     Example: spikewise profile study/model.safetensors participants.csv --out profile
     """

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from typer import echo
 
+from spikewise.progress import note
 from spikewise.report import short, wording
 from spikewise.report.page import REPORT_FILE, write_report, write_sweep_report
 
@@ -12,6 +13,7 @@ _WIDTH = 100
 
 
 def report_run(folder: Path) -> None:
+    note("Writing the report.")
     summary = write_report(folder)
     columns = {name: model.metrics for name, model in summary.models.items()}
     if summary.validation:

@@ -15,8 +15,8 @@ def study(
         str | None,
         Option(
             metavar="A,B",
-            help="The models to compare; the first is kept for new scans. "
-            "Default: vt-snn-xnor, with linear on scans.",
+            help="The models to compare, such as vt-snn-xnor,vt-snn,sfcn; the first is kept for new scans. "
+            "Default: vt-snn-xnor. The linear baseline always runs.",
         ),
     ] = None,
     folds: Annotated[int | None, Option(metavar="N", help="The number of folds. Default: 5.")] = None,
@@ -42,7 +42,8 @@ def study(
 ) -> None:
     """Cross-validate models on a cohort, then fit one for new scans.
 
-    The same command resumes an interrupted study.
+    Writes report.html, its figures and tables, and model.safetensors for `predict`. The same command resumes
+    an interrupted study.
 
     Example: spikewise study participants.csv --label diagnosis --out study
     """

@@ -35,9 +35,10 @@ def sweep(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Compare values of any settings over several seeds, on the validation part.
+    """Compare values of any settings over several seeds.
 
-    Every combination of the values that --set lists is trained. The same command resumes.
+    Every combination of the values that --set lists is trained, and scored on the validation part. Writes
+    report.html and sweep.csv. The same command resumes.
 
     Example: spikewise sweep images.npz --set alpha=dot,0,0.3,1 --out sweep
     """

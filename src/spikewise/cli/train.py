@@ -26,10 +26,11 @@ def train(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Fit one model on the data's own split, and score its test part once.
+    """Fit one model, and score it once on the test part.
 
-    Data without a split are split by subject. The same command resumes an interrupted run.
-    With --scheduler the cluster prepares the scans, and the model is trained here.
+    Keeps to the data's own split, or else splits them by subject. Writes report.html and model.safetensors.
+    The same command resumes an interrupted run. With --scheduler the cluster prepares the scans, and the
+    model is trained here.
 
     Example: spikewise train breastmnist.npz --out breast
     """

@@ -12,7 +12,8 @@ from spikewise.data.cohort import Cohort, survey_cohort
 from spikewise.data.findings import Findings
 from spikewise.data.groups import cohort_groups, differing, split_problems, subject_request
 from spikewise.data.prepare import PreparedScan, ScanSettings
-from spikewise.data.samples import Preprocessing, Samples, survey_samples
+from spikewise.data.preprocessing import Preprocessing
+from spikewise.data.samples import Samples, survey_samples
 from spikewise.data.tables import is_missing
 
 DEFAULT_FOLDS = 5

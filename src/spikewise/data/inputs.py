@@ -18,7 +18,7 @@ from spikewise.data.sources import list_source
 from spikewise.data.stores import ImageFiles
 from spikewise.data.tables import is_table
 from spikewise.errors import SpikewiseError
-from spikewise.progress import note
+from spikewise.progress import note, track
 
 
 class Input(NamedTuple):
@@ -36,17 +36,20 @@ class _Entry(NamedTuple):
 
 
 def load_inputs(
-    inputs: Sequence[Path], preprocessing: Preprocessing, jobs: int | None = None
+    inputs: Sequence[Path], preprocessing: Preprocessing, jobs: int | None = None, doing: str = "Reading"
 ) -> Iterator[Input]:
-    """Yield each sample of `inputs` in order. One that cannot be used costs no other."""
+    """Yield each sample of `inputs` in order, under a bar called `doing`. A bad one costs no other."""
     entries = [entry for path in inputs for entry in _expand(path, preprocessing)]
-    for item in _load(entries, preprocessing, jobs):
+    scans = [tuple(map(Path, source)) for _, source in entries if isinstance(source, tuple)]
+    prepared = iter(prepare_scans(scans, preprocessing.scans, jobs) if preprocessing.kind == "scans" else ())
+    total = sum(len(source.splits) if isinstance(source, Archive) else 1 for _, source in entries)
+    for item in track(_load(entries, prepared, preprocessing), doing, total):
         yield item._replace(name=readable(item.name), message=readable(item.message))
 
 
-def _load(entries: list[_Entry], preprocessing: Preprocessing, jobs: int | None) -> Iterator[Input]:
-    scans = [tuple(map(Path, source)) for _, source in entries if isinstance(source, tuple)]
-    prepared = iter(prepare_scans(scans, preprocessing.scans, jobs) if preprocessing.kind == "scans" else ())
+def _load(
+    entries: list[_Entry], prepared: Iterator[PreparedScan | SpikewiseError], preprocessing: Preprocessing
+) -> Iterator[Input]:
     for name, source in entries:
         try:
             if isinstance(source, SpikewiseError):

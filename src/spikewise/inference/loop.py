@@ -19,13 +19,16 @@ class Result:
     logits: Tensor
     """The mean of each sample's logits up to its exit, [B, classes]."""
     steps: Tensor
+    """The steps that each sample ran, [B]."""
 
     @property
     def probabilities(self) -> Tensor:
+        """The softmax of `logits`, without a model file's calibration."""
         return self.logits.softmax(-1)
 
     @property
     def uncertainty(self) -> Tensor:
+        """Classes over total evidence, [B]: 1 for no evidence, and towards 0 for much."""
         return losses.uncertainty(self.logits)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from spikewise.data.samples import Input, load_inputs
+from spikewise.data.inputs import Input, load_inputs
 from spikewise.inference.exits import Confidence
 from spikewise.inference.freezing import freeze
 from spikewise.inference.loop import Result, infer
@@ -26,7 +26,15 @@ _OVERFLOW = "the model's output is not finite. Check that its values are on the 
 
 
 class Predictor:
-    """A trained model with its preprocessing, exit rule and calibration. Threads may share one."""
+    """A trained model with its preprocessing, exit rule and calibration. Threads may share one.
+
+    Attributes:
+        model: The `torch.nn.Module`; `frozen` is its inference copy.
+        classes: The class names, in the order of the logits.
+        preprocessing: How an input becomes the model's tensor.
+        exit: The model's own exit rule.
+        saved: All that the file holds, with its `calibration`, `familiarity` and `certificate`.
+    """
 
     def __init__(self, saved: SavedModel, device: str | torch.device = "cpu") -> None:
         self.saved = saved
@@ -46,7 +54,7 @@ class Predictor:
         An input that cannot be used gets the status `failed` and a message, and costs no other its answer.
         """
         paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
-        return self.answer(load_inputs(paths, self.preprocessing, jobs))
+        return self.answer(load_inputs(paths, self.preprocessing, jobs, "Predicting"))
 
     def answer(self, inputs: Iterable[Input]) -> pd.DataFrame:
         """The rows of `predict`, for inputs that are already prepared as `preprocessing` says."""

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from spikewise.data.cohort import survey_cohort
+from spikewise.data.cohort import read_cohort
 from spikewise.data.findings import Findings
-from spikewise.data.samples import Preprocessing, load_inputs, load_samples
+from spikewise.data.inputs import load_inputs
+from spikewise.data.preprocessing import Preprocessing
+from spikewise.data.samples import load_samples
 from spikewise.errors import SpikewiseError
 
 MAX_VALUES = 2**27
@@ -36,8 +38,8 @@ def draw_samples(
 def _read(
     data: Path, scans: Path | None, preprocessing: Preprocessing, jobs: int | None
 ) -> Iterator[np.ndarray]:
-    findings = Findings()
     if scans is None:
+        findings = Findings()
         for item in load_inputs([data], preprocessing, jobs):
             if item.array is None:
                 findings.add_problem(item.name, item.message)
@@ -45,7 +47,6 @@ def _read(
                 yield item.array
         findings.raise_problems()
         return
-    cohort = survey_cohort(data, findings, scans=scans, channels=preprocessing.channels, need_labels=False)
-    findings.raise_problems()
+    cohort = read_cohort(data, scans=scans, channels=preprocessing.channels, need_labels=False)
     samples = load_samples(cohort, preprocessing.scans, jobs=jobs, preprocessing=preprocessing)
     yield from (samples.batch([row])[0] for row in range(len(samples)))

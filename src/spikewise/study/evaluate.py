@@ -53,7 +53,7 @@ def run_evaluation(
     folder.begin("evaluate", dataset.fingerprint + model_hash, Config(reading))
     notes = write_findings(folder.path, dataset, notes)
     note(f"Scoring {saved.name} on {len(unseen)} {dataset.noun}.")
-    scores = score_network(saved, dataset.samples, unseen, device)
+    scores = score_network(saved, dataset.samples, unseen, device, shown=True)
 
     untouched = scores.select(unseen[:0] if cohort.subjects is None else unseen)
     certificate = certify(untouched.logits, dataset.groups[untouched.indices], saved.threshold, tighten=True)

@@ -18,6 +18,7 @@ from spikewise.inference.model_file import SavedModel
 from spikewise.inference.tensor_file import FileFormat
 from spikewise.probes.energy import sample_energy
 from spikewise.probes.rates import firing_rates
+from spikewise.progress import track
 from spikewise.training.checkpoint import Epoch
 from spikewise.training.fit import step_logits
 
@@ -78,7 +79,10 @@ class Scores:
         return cls(tensors["indices"].numpy(), tensors["logits"], details, tensors["unfamiliar"])
 
 
-def score_network(saved: SavedModel, samples: Samples, indices: np.ndarray, device: torch.device) -> Scores:
+def score_network(
+    saved: SavedModel, samples: Samples, indices: np.ndarray, device: torch.device, *, shown: bool = False
+) -> Scores:
+    """`shown` draws a progress bar, which a job must not: its study has one."""
     model, unfamiliar = saved.model, torch.zeros(len(indices), 0, dtype=torch.bool)
     details = Details(
         threshold=saved.threshold,
@@ -94,7 +98,10 @@ def score_network(saved: SavedModel, samples: Samples, indices: np.ndarray, devi
         details.firing_rates = firing_rates(model, batches[::2])
         if saved.familiarity:
             unfamiliar = torch.cat(list(map(saved.familiarity, image_batches(samples, indices))))
-    return Scores(indices, all_logits(model, samples, indices, device), details, unfamiliar)
+    ticks = int(np.clip(len(indices) // (4 * _probe_size(samples)), 1, 100))  # each freezes the model anew
+    parts = track(np.array_split(indices, ticks), "Scoring") if shown else [indices]
+    logits = torch.cat([all_logits(model, samples, part, device) for part in parts], dim=1)
+    return Scores(indices, logits, details, unfamiliar)
 
 
 def all_logits(model: nn.Module, samples: Samples, indices: np.ndarray, device: torch.device) -> Tensor:

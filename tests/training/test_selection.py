@@ -20,12 +20,19 @@ def test_the_threshold_is_just_above_the_surest_wrong_early_answer(confidence, t
 
 def test_a_changed_answer_costs_the_less_the_closer_the_full_run_is_to_a_tie():
     def thresholds(changed, counts):
-        logits = torch.cat([changed, torch.tensor([3.0, 0.0]).expand(2, 299, 2)], dim=1)
+        logits = torch.cat([changed, torch.tensor([0.01, 0.0]).expand(2, 299, 2)], dim=1)
         return [choose_threshold(Recipe(), logits[:, :count]) for count in counts]
 
     toss_up = torch.tensor([[[0.78, 0.22]], [[0.21, 0.79]]]).log()
     assert thresholds(changes_its_mind(0.78), (201, 199)) == [0.53, 0.8]
     assert thresholds(toss_up, (51, 49)) == [0.53, 0.8]
+
+
+def test_the_threshold_is_loosened_no_further_than_saves_steps():
+    sure, unsure = (torch.tensor([p, 1 - p]).log().expand(4, 1, 2) for p in (0.96, 0.72))
+    counts = [(99, 1), (9, 1)]
+    cohorts = [torch.cat([sure] * many + [unsure] * few, dim=1) for many, few in counts]
+    assert [choose_threshold(Recipe(), logits) for logits in cohorts] == [0.95, 0.7]
 
 
 def test_a_given_threshold_is_kept():

@@ -14,6 +14,7 @@ UNVALIDATED_THRESHOLD = 0.9  # the strictest of the VT-SNN paper's
 # With fewer samples, a score's standard error (2 points here) is larger than the gaps between late epochs.
 MIN_SAMPLES_TO_PICK_EPOCH = 500
 _LEAST_COST = 0.25  # of a changed answer, so that there are few even among toss-ups
+_FEW_ENOUGH_STEPS = 1.15  # a looser threshold would risk answers and save next to nothing
 
 
 def picks_best_epoch(recipe: Recipe, validation_count: int) -> bool:
@@ -43,9 +44,12 @@ def choose_threshold(recipe: Recipe, step_logits: Tensor | None) -> float:
     best, full = probabilities.max(1)
     chosen = NEVER_EARLY
     for threshold in THRESHOLDS:
-        early = replay(step_logits, Confidence(threshold)).logits.argmax(1)
+        result = replay(step_logits, Confidence(threshold))
+        early = result.logits.argmax(1)
         costs = (best - probabilities.gather(1, early[:, None])[:, 0]).clamp(min=_LEAST_COST)
         if costs[early != full].sum() > recipe.exit_cost * len(full):
             break
         chosen = threshold
+        if result.steps.float().mean() <= _FEW_ENOUGH_STEPS:
+            break
     return chosen

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-slow test-all lint bench
+.PHONY: demo test test-slow test-all lint bench docs
 
 demo: .venv/.installed
 	$(BIN)/spikewise demo --out demo
@@ -24,6 +24,9 @@ lint: .venv/.lint
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks.headline $(ARGS)
 
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
+
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) "pip>=25.1"
@@ -32,6 +35,10 @@ bench: .venv/.peers
 
 .venv/.lint: .venv/.installed
 	$(INSTALL) --group lint
+	touch $@
+
+.venv/.docs: .venv/.installed
+	$(INSTALL) --group docs
 	touch $@
 
 .venv/.slow: .venv/.installed

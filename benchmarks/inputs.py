@@ -10,8 +10,9 @@ from torch.nn.functional import interpolate
 
 from benchmarks.weights import on_grid
 from spikewise.data.findings import Findings
+from spikewise.data.inputs import load_inputs
 from spikewise.data.prepare import ScanSettings
-from spikewise.data.samples import Preprocessing, load_inputs
+from spikewise.data.preprocessing import Preprocessing
 from spikewise.data.sources import list_source
 from spikewise.data.tables import is_table
 from spikewise.data.template import brain_mask, template

@@ -14,22 +14,11 @@ from spikewise.data.cache import cache_file
 from spikewise.data.cohort import Cohort
 from spikewise.data.findings import Findings
 from spikewise.data.images import read_image
-from spikewise.data.inputs import Input, load_inputs
 from spikewise.data.prepare import PreparedScan, ScanSettings, prepare_scans
 from spikewise.data.preprocessing import Preprocessing, value_range
 from spikewise.data.stores import ArrayFiles, ImageFiles, Indices, PackedRows, Store, array_digest
 from spikewise.errors import SpikewiseError
 from spikewise.progress import track
-
-__all__ = [
-    "Input",
-    "Preprocessing",
-    "Samples",
-    "load_inputs",
-    "load_samples",
-    "pack_images",
-    "survey_samples",
-]
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -17,7 +17,8 @@ from PIL import Image
 from benchmarks.machine import describe
 from benchmarks.timing import Work, figure, print_header, print_row
 from spikewise.data.prepare import ScanSettings, prepare_scans
-from spikewise.data.samples import Preprocessing, Samples
+from spikewise.data.preprocessing import Preprocessing
+from spikewise.data.samples import Samples
 from spikewise.data.stores import ArrayFiles, ImageFiles
 from spikewise.data.tables import read_table
 from spikewise.models.registry import create_model

@@ -86,3 +86,14 @@ def test_alpha_set_over_an_earlier_run_s_config_takes_effect(tmp_path):
     write_config(settings.resolved(plans(settings), settings.models), tmp_path / "config.toml")
     (plan,) = plans(Settings(gather(tmp_path / "config.toml", ["alpha=1"])))
     assert (plan.settings["attention"], plan.settings["alpha"]) == ("xnor", 1)
+
+
+def test_the_config_of_a_sweep_over_voxel_sizes_repeats_each_network():
+    def networks(settings):
+        shapes = [(1, *ScanSettings(voxel_size=size).shape) for size in (2, 4)]
+        return [settings.plan("vt-snn-xnor", shape, 100, 2) for shape in shapes]
+
+    settings = Settings(Config())
+    first = networks(settings)
+    assert [plan.settings["cell"] for plan in first] == [4, 2]
+    assert networks(Settings(settings.resolved(first, settings.networks))) == first

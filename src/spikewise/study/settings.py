@@ -134,6 +134,10 @@ class Settings:
                 if key not in values or key in self.config.per_model.get(name, {})
                 if all(other[key] == value for other in others)
             }
+            # Given pools switch off the choice of the cell, which differs between swept voxel sizes.
+            cell_varies = any(other.get("cell") != first.get("cell") for other in others)
+            if cell_varies and "pools" not in self._given(name):
+                per_model[name].pop("pools", None)
         return Config(values, per_model)
 
     def _adopt(self, initial: SavedModel) -> None:

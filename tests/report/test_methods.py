@@ -108,3 +108,15 @@ def test_every_model_is_called_what_it_is(text, name):
     kinds = {"resnet": "a convolutional", "sfcn": "a convolutional", "sew-resnet": "a spiking convolutional"}
     assert kinds.get(name, "a spiking transformer") in text(results)
     assert ("α-XNOR" in text(results)) == ("xnor" in name)
+
+
+@pytest.mark.parametrize(("folds", "final"), [(0, False), (5, True), (3, False)])
+def test_a_validation_part_is_called_unused_only_if_nothing_was_refitted_with_it(text, folds, final):
+    results = summary()
+    results.shipped.settings["levels"], results.shipped.calibrated_on = True, "out-of-fold"
+    results.models["net"].refitted_folds, results.shipped.refitted = folds, final
+    written = text(results, token_share=0.14)
+    assert "weighted by 0.14" in written
+    assert ("not used for fitting" in written) == ("refitted" not in written) == (not folds)
+    assert (f"In {folds} of 5 folds" in written) == bool(folds)
+    assert ("classifier was refitted with its validation part" in written) == final

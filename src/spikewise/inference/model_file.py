@@ -27,7 +27,8 @@ FORMAT = FileFormat("model", version=1, remedy="Use a fresh copy of the file tha
 class SavedModel:
     """A trained model and its use.
 
-    `digests` are the content hashes of the samples that it has seen, and `reference` is their mean.
+    `digests` are the content hashes of the samples that it has seen, and `reference` is the training mean.
+    `token_share` is the factor that the weights of the model's `head` took on after training.
     """
 
     name: str
@@ -41,6 +42,7 @@ class SavedModel:
     familiarity: Familiarity | None = None
     certificate: Certificate | None = None
     reference: Tensor | None = None
+    token_share: float = 1
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -60,6 +62,7 @@ class _Header(BaseModel):
     threshold: float = Field(gt=0, le=1)
     calibration: Calibration
     certificate: Certificate | None
+    token_share: float = Field(1, ge=0, le=1)
 
 
 def save_model(path: Path, saved: SavedModel) -> None:
@@ -77,6 +80,7 @@ def save_model(path: Path, saved: SavedModel) -> None:
         threshold=saved.threshold,
         calibration=saved.calibration,
         certificate=saved.certificate,
+        token_share=saved.token_share,
     )
     # A tensor, as a million hashes nearly fill a safetensors header. Sorted, so that no row order shows.
     digests = torch.from_numpy(np.frombuffer(" ".join(sorted(saved.digests)).encode(), np.uint8).copy())
@@ -109,6 +113,7 @@ def load_model(path: Path) -> SavedModel:
         familiarity,
         header.certificate,
         tensors.get("reference"),
+        header.token_share,
     )
 
 

@@ -121,9 +121,7 @@ def _network(summary: Summary, shipped: Shipped) -> Iterator[str]:
             "Its first stage was a fixed code of intensity levels, set to quantiles of the training data. "
             "That stage's spike counts were also read out by position, with a linear classifier (squared "
             "hinge loss) whose penalty was chosen by grouped cross-validation within the training part. "
-            "Where the validation part was too small to certify early exit and was not itself scored, this "
-            "classifier was refitted with it after calibration. Its logits were added to the transformer's, "
-            "which was trained separately and down-weighted for small cohorts."
+            "Its logits were added to those of the transformer, which was trained separately."
         )
     if shipped.steps > 1:
         yield (
@@ -155,12 +153,17 @@ def _training(summary: Summary, config: Config) -> Iterator[str]:
         yield f"Inputs were augmented with {listed(augmentations)}."
     if recipe.get("average_epochs"):
         yield f"The weights kept were a moving average over about {recipe['average_epochs']:g} epochs."
+    if summary.shipped.settings.get("levels"):
+        yield f"The transformer's logits were weighted by {recipe['token_share']:g}."
     yield from _choices(summary, recipe)
     if summary.shipped.calibrated_on == "out-of-fold":
         yield (
             "A final model was trained in the same way on the whole cohort and calibrated on the out-of-fold "
             "predictions. It was not scored."
         )
+        if summary.shipped.refitted or summary.models[summary.default].refitted_folds:
+            was = "was" if summary.shipped.refitted else "was not"
+            yield f"Its linear classifier {was} refitted with its validation part."
 
 
 def _choices(summary: Summary, recipe: Config) -> Iterator[str]:
@@ -171,7 +174,14 @@ def _choices(summary: Summary, recipe: Config) -> Iterator[str]:
         epoch = [f"the epoch ({span(model.kept_epochs)})"] if summary.methods.picks_epoch else []
         chosen = listed([*epoch, *exits * is_chosen, "a temperature that calibrates the probabilities"])
         where = " in each fold" * (summary.part == "out-of-fold")
-        yield f"A validation part of {span(sizes)} {summary.noun}{where}, not used for fitting, set {chosen}."
+        unused = "held out until then" if model.refitted_folds else "not used for fitting"
+        yield f"A validation part of {span(sizes)} {summary.noun}{where}, {unused}, set {chosen}."
+        if model.refitted_folds:
+            yield (
+                f"In {model.refitted_folds} of {summary.folds} folds that part was too small to certify "
+                "early exit, and the linear classifier was then refitted on the training and validation "
+                "parts together. No scored sample was among them."
+            )
     else:
         yield "There was no validation part, so probabilities were not calibrated."
     if exits and not is_chosen:

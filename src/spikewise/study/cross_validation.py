@@ -94,7 +94,7 @@ def _publish(final: NetworkJob, held: HeldOut, folder: Path) -> Shipped:
 
     A fold cannot do the same, since the other folds' models have learned from its labels.
     """
-    saved = final.saved_model()
+    saved, details = final.saved_model(), final.scores().details
     saved = replace(
         saved,
         calibration=fit_calibration(held.at_exit(saved.threshold), held.labels, held.groups, WIDE_PRIOR),
@@ -104,5 +104,6 @@ def _publish(final: NetworkJob, held: HeldOut, folder: Path) -> Shipped:
         saved,
         calibrated_on="out-of-fold",
         sizes=sizes("final", final.split),
-        kept_epoch=final.scores().details.kept_epoch,
+        kept_epoch=details.kept_epoch,
+        refitted=details.refitted,
     )

@@ -1,6 +1,7 @@
 """Fitting one model that is ready to ship: trained, calibrated, certified and wary of unfamiliar input."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,10 +69,10 @@ def fit_model(
     at_exit = replay(logits, Confidence(fitted.threshold)).logits
     chose_epoch = picks_best_epoch(plan.recipe, len(validation))
     # Too few to certify anything, they have now done their job. A small cohort cannot afford to waste them.
-    reused = has_cells(fitted.model) and not spare_validation and 0 < len(set(groups[validation])) < NEEDED
-    if reused:
+    if has_cells(fitted.model) and not spare_validation and 0 < len(set(groups[validation])) < NEEDED:
         fit_cells(fitted.model, samples, labels, groups, np.union1d(train, validation), initial)
-    untouched = 0 if chose_epoch or reused else len(validation)
+        fitted = replace(fitted, refitted=True)
+    untouched = 0 if chose_epoch or fitted.refitted else len(validation)
     certificate = certify(logits[:, :untouched], groups[validation[:untouched]], fitted.threshold)
     if chose_epoch and certificate.status == "too_few":
         certificate = certificate.model_copy(update={"status": "chose_epoch"})
@@ -88,6 +89,7 @@ def fit_model(
         _learn_familiarity(samples, train),
         certificate,
         mean_sample(samples, spread_over(train, _TYPICAL_SAMPLES)),
+        plan.recipe.token_share if has_cells(fitted.model) else 1,
     )
     return saved, fitted
 

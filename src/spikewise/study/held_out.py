@@ -109,6 +109,7 @@ class HeldOut:
             else None,
             parameters=details[0].parameters,
             kept_epochs=[fold.kept_epoch for fold in details if fold.kept_epoch is not None],
+            refitted_folds=sum(fold.refitted for fold in details),
         )
 
     def at_exit(self, threshold: float) -> torch.Tensor:

@@ -24,6 +24,9 @@ def require_unchanged(given: Mapping[str, Any], fixed: Mapping[str, Any], file: 
 def initial_weights(saved: SavedModel, classes: Sequence[str]) -> Tensors:
     """All the weights, or for other classes, those whose shape does not depend on the number of classes."""
     weights = saved.model.state_dict()
+    if 0 < saved.token_share < 1:  # Training goes on from the head as it was, and ends by scaling it anew.
+        head = saved.model.get_submodule("head").named_parameters("head")
+        weights |= {name: weights[name] / saved.token_share for name, _ in head}
     if list(map(label_key, classes)) == list(map(label_key, saved.classes)):
         return weights
     with torch.device("meta"):

@@ -105,7 +105,7 @@ class NetworkJob(Job):
             sum_fold_maps(self.folder, fitted.model, self.dataset, split)
         scores = score_network(saved, samples, split.test, device)
         scores.details.history, scores.details.notes = list(fitted.history), list(fitted.notes)
-        scores.details.kept_epoch = fitted.epoch
+        scores.details.kept_epoch, scores.details.refitted = fitted.epoch, fitted.refitted
         if self.probes_attention:
             scores.details.attention = attention_rates(fitted.model, probe_batches(samples, split.test))
         return scores

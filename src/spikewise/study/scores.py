@@ -40,6 +40,7 @@ class Details(BaseModel):
     firing_rates: dict[str, float] = {}
     parameters: int | None = None
     kept_epoch: int | None = None
+    refitted: bool = False
 
 
 @dataclass(frozen=True)

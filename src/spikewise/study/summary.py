@@ -101,7 +101,8 @@ class ModelSummary(BaseModel):
     Each `*_lead` is the default model's value minus this one's, with a paired interval. `metrics` includes
     `brier`: 0 is perfect, and for two classes 0.25 is chance. `confusion` counts [label][prediction] in the
     order of the classes. `thresholds` and `kept_epochs` have an entry for each fold. A baseline has no
-    epochs, no `abstention` and no `parameters`.
+    epochs, no `abstention` and no `parameters`. In `refitted_folds` of the folds, the cells' read-out
+    learned from the validation part too.
     """
 
     metrics: Metrics
@@ -116,6 +117,7 @@ class ModelSummary(BaseModel):
     abstention: Abstention | None = None
     parameters: int | None = None
     kept_epochs: list[int] = []
+    refitted_folds: int = 0
 
     @property
     def beats_chance(self) -> bool:
@@ -185,6 +187,7 @@ class Shipped(BaseModel):
 
     `calibrated_on` is None where there was nothing to calibrate on. `certified_copy` names the file that
     `evaluate` wrote; its threshold is the certificate's, and may be stricter than `threshold`.
+    `refitted` says that the cells' read-out learned from the validation part too.
     """
 
     input_shape: list[int]
@@ -196,6 +199,7 @@ class Shipped(BaseModel):
     calibrated_on: Literal["validation", "out-of-fold"] | None = None
     sizes: Sizes | None = None
     kept_epoch: int | None = None
+    refitted: bool = False
     certified_copy: str | None = None
 
 

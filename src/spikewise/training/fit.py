@@ -34,13 +34,17 @@ from spikewise.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Fitted:
-    """A trained model, on the CPU and in eval mode, with what was chosen for it."""
+    """A trained model, on the CPU and in eval mode, with what was chosen for it.
+
+    `refitted` says that the cells' read-out has since learned from the validation samples too.
+    """
 
     model: nn.Module
     threshold: float
     epoch: int
     history: tuple[Epoch, ...]
     notes: tuple[str, ...]
+    refitted: bool = False
 
 
 def fit(

@@ -41,7 +41,7 @@ def test_class_folders_of_scans_ask_who_is_who(tmp_path, unprepared, command, le
         (["--models", "spikformer", "--set", "width=36"], "multiple of heads"),
         (["--set", "image_size=32"], "Use --voxel-size"),
         (["--set", "rand_augment_ops=2"], "apply to 2D images"),
-        (["--set", "width=262144"], "weights alone are too large"),
+        (["--set", "width=262144"], "model alone is too large"),
     ],
 )
 def test_a_mistaken_command_is_refused_before_scans_are_prepared(tmp_path, unprepared, options, message):

@@ -69,3 +69,12 @@ def test_a_cluster_jobs_cap_is_the_limit(tmp_path):
         (tmp_path / name).write_text(text)
     assert memory_limit(CPU, tmp_path) == 1_000_000
     assert memory_limit(CPU, tmp_path / "no-cgroups") > 1e9
+
+
+@pytest.mark.parametrize(
+    ("side", "given", "remedy"), [(256, {}, "batch_size=2"), (128, {"pools": ["count"] * 4}, "smaller width")]
+)
+def test_the_level_code_counts_although_it_keeps_nothing_for_gradients(four_gigabytes, side, given, remedy):
+    settings = settings_for_data("vt-snn-xnor", given, (1, side, side, side), 2)
+    with pytest.raises(SpikewiseError, match=remedy):
+        check_memory("vt-snn-xnor", settings, Recipe(), 1000, CPU)

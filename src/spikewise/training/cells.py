@@ -23,6 +23,11 @@ def has_cells(model: nn.Module) -> bool:
     return getattr(model, "early_head", None) is not None
 
 
+def fitting_bytes(model: Any, count: int) -> int:
+    """What `fit_cells` holds at its peak: three blocks of features, one of them twice while it is joined."""
+    return 4 * min(count, _BLOCK) * model.early_head[1].weight[0].nbytes
+
+
 def fit_levels(model: Any, samples: Samples, indices: np.ndarray) -> None:
     count = min(len(indices), max(4, _LEVEL_VOXELS // math.prod(samples.shape)))
     chosen = indices[np.linspace(0, len(indices) - 1, count).astype(int)]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from spikewise.errors import SpikewiseError
 from spikewise.models.registry import create_model
+from spikewise.training.cells import fitting_bytes, has_cells
 from spikewise.training.recipe import Recipe
 from spikewise.training.team import active_team
 
@@ -28,12 +29,17 @@ def check_memory(
 ) -> None:
     """Raise unless `runs` trainings on `count` samples each fit on `device` at once."""
     limit = memory_limit(device)
-    fixed = _BASE_BYTES + _WEIGHT_COPIES * _weight_bytes(model_name, settings)
+    with torch.device("meta"):
+        model = create_model(model_name, **settings)
+    fixed = _BASE_BYTES + _WEIGHT_COPIES * sum(parameter.nbytes for parameter in model.parameters())
+    if has_cells(model) and device.type == "cpu":
+        fixed += fitting_bytes(model, count)
     batch_size = min(recipe.batch_size, count)
     if fixed > limit:
-        needed, remedy = runs * fixed, "The weights alone are too large: --set a smaller width or depth."
+        needed, remedy = runs * fixed, "The model alone is too large: --set a smaller width or depth."
     else:
         per_sample = _PEAK_PER_KEPT_BYTE * kept_bytes(model_name, settings, device)
+        per_sample += _level_bytes(model) if has_cells(model) else 0
         if device.type != "cpu":  # each GPU holds only its share of a batch
             per_sample /= active_team().size
         needed = runs * (fixed + batch_size * per_sample)
@@ -85,9 +91,10 @@ def kept_bytes(model_name: str, settings: dict[str, Any], device: torch.device) 
     return sum(sizes) / _TRIAL_SAMPLES * math.prod(shape) / math.prod(trial_shape)
 
 
-def _weight_bytes(model_name: str, settings: dict[str, Any]) -> int:
-    with torch.device("meta"):
-        return sum(parameter.nbytes for parameter in create_model(model_name, **settings).parameters())
+def _level_bytes(model: Any) -> float:
+    """A fixed first stage keeps nothing, but on a fine grid its currents and counts outweigh all the rest."""
+    currents = 4 * math.prod(model.settings.input_shape) * len(model.stem[0].weight)
+    return currents * (1 + model.steps / 4)
 
 
 def memory_limit(device: torch.device, root: Path = Path("/")) -> int:

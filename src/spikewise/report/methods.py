@@ -117,11 +117,12 @@ def _network(summary: Summary, shipped: Shipped) -> Iterator[str]:
     }.get(settings.get("attention", ""), "")
     yield f"The model was {summary.default}, {kind} with {parameters:,} parameters{attention}."
     if settings.get("levels"):
+        origin = "the initial model's" if summary.methods.initial else "the"
         yield (
-            "Its first stage was a fixed code of intensity levels, set to quantiles of the training data. "
-            "That stage's spike counts were also read out by position, with a linear classifier (squared "
-            "hinge loss) whose penalty was chosen by grouped cross-validation within the training part. "
-            "Its logits were added to those of the transformer, which was trained separately."
+            f"Its first stage was a fixed code of intensity levels, set to quantiles of {origin} training "
+            "data. That stage's spike counts were also read out by position, with a linear classifier "
+            "(squared hinge loss) whose penalty was chosen by grouped cross-validation within the training "
+            "part. Its logits were added to those of the transformer, which was trained separately."
         )
     if shipped.steps > 1:
         yield (

@@ -68,7 +68,7 @@ def fit_model(
     logits = all_logits(fitted.model, samples, validation, resolve_device(device))
     at_exit = replay(logits, Confidence(fitted.threshold)).logits
     chose_epoch = picks_best_epoch(plan.recipe, len(validation))
-    # Too few to certify anything, they have now done their job. A small cohort cannot afford to waste them.
+    # A validation part too small to certify has no further use, and a small cohort needs every sample.
     if has_cells(fitted.model) and not spare_validation and 0 < len(set(groups[validation])) < NEEDED:
         fit_cells(fitted.model, samples, labels, groups, np.union1d(train, validation), initial)
         fitted = replace(fitted, refitted=True)

@@ -20,11 +20,9 @@ from tests.study.cohorts import COMMAND, TINY, read_report, run, write_archive, 
 
 
 def results(folder):
-    """Every visible file but the model, whose header is written in no fixed order; its checksum stands in."""
-    files = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
-    if model := files.get("model.safetensors"):
-        files["model.safetensors"] = model.partition(b'"checksum":"')[2][:64]
-    return files
+    """Every visible file but the report, whose layout depends on the fonts that a process has found."""
+    files = [file for file in folder.iterdir() if file.is_file() and file.name != "report.html"]
+    return {file.name: file.read_bytes() for file in files}
 
 
 def epochs_done(out):

@@ -32,6 +32,14 @@ def test_more_data_gets_fewer_epochs_of_larger_batches():
     assert small.epochs > large.epochs and small.batch_size < large.batch_size
 
 
+def test_a_short_run_is_neither_cropped_nor_averaged_over_its_first_epochs():
+    def planned(*settings):
+        recipe = Settings(gather(None, settings)).plan("vt-snn-xnor", (1, 28, 28), 500, 2).recipe
+        return recipe.epochs, recipe.average_epochs, recipe.min_crop_area
+
+    assert [planned(), planned("epochs=6")] == [(150, 18, 0.6), (6, 0, 1)]
+
+
 @pytest.mark.parametrize(
     "setting", [{"epoch": 3}, {"batch_size": 1}, {"learning_rate": float("inf")}, {"exit_threshold": 90}]
 )

@@ -114,9 +114,9 @@ class Settings:
         return self.networks[0]
 
     def plan(self, name: str, shape: tuple[int, ...], count: int, classes: int) -> Plan:
-        recipe = _validate(
-            Recipe, default_recipe(name, shape, count, classes).model_dump() | self._given(name)
-        )
+        given = self._given(name)
+        epochs = _validate(Recipe, given).epochs if "epochs" in given else None
+        recipe = _validate(Recipe, default_recipe(name, shape, count, classes, epochs).model_dump() | given)
         require_applicable(recipe, len(shape) - 1)
         settings = settings_for_data(name, self._model_settings(name), shape, classes)
         return Plan(name, settings, recipe, self._initial_for(name))

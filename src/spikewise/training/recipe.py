@@ -61,15 +61,23 @@ _EPOCHS_TO_OVERFIT = 20
 _SAMPLES_TO_TRUST_TOKENS = 1000
 
 
-def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classes: int) -> Recipe:
-    """The recipe for `count` samples of `shape` (channels first), by rules that read no sample or label."""
+def default_recipe(
+    model_name: str, shape: Sequence[int], count: int, num_classes: int, epochs: int | None = None
+) -> Recipe:
+    """The recipe for `count` samples of `shape` (channels first), by rules that read no sample or label.
+
+    `epochs` are those that the user asked for: a short run must not get a long one's regularisation.
+    """
     space = shape[1:]
     affordable = round(_WORK / (count * math.prod(space)))
     settings: dict[str, Any] = {"contrast_jitter": 0.1}
     if len(space) == 3:  # Volumes are not moved: that would undo their registration.
-        settings |= {"epochs": _clamp(affordable, 20, 40), "batch_size": _clamp(count // 64, 8, 16)}
+        settings |= {"epochs": epochs or _clamp(affordable, 20, 40), "batch_size": _clamp(count // 64, 8, 16)}
     else:
-        settings |= {"epochs": _clamp(affordable, 6, 150), "batch_size": _clamp(count // 64, 32, 128)}
+        settings |= {
+            "epochs": epochs or _clamp(affordable, 6, 150),
+            "batch_size": _clamp(count // 64, 32, 128),
+        }
         if settings["epochs"] >= _EPOCHS_TO_OVERFIT:
             settings |= {"min_crop_area": 0.6, "average_epochs": settings["epochs"] // 8}
 
@@ -77,9 +85,9 @@ def default_recipe(model_name: str, shape: Sequence[int], count: int, num_classe
         return Recipe(loss=_PUBLISHED_LOSS.get(model_name, "cross-entropy"), loss_steps="final", **settings)
     if len(space) == 3:
         # The cells' read-out does the work for a small cohort, which more epochs would only memorise.
-        epochs = round(2 * _WORK / (max(count, 500) * math.prod(space)))
+        epochs = epochs or _clamp(round(2 * _WORK / (max(count, 500) * math.prod(space))), 6, 24)
         share = round(min(1, count / _SAMPLES_TO_TRUST_TOKENS), 2)
-        settings |= {"epochs": _clamp(epochs, 6, 24), "contrast_jitter": 0, "token_share": share}
+        settings |= {"epochs": epochs, "contrast_jitter": 0, "token_share": share}
     loss: Loss = "both" if num_classes <= _MAX_EVIDENTIAL_CLASSES else "cross-entropy"
     return Recipe(loss=loss, distillation=0.2, **settings)
 

@@ -7,6 +7,7 @@ from tests.report.summaries import HOSTILE, hostile, summary, sweep, write_fits,
 from tests.report.test_maps import write_maps
 
 pytestmark = pytest.mark.slow
+_IS_AT_THE_END = "() => document.querySelector('section:last-child').getBoundingClientRect().top < 800"
 _IS_PAINTED = """() => [...document.querySelectorAll("canvas")].some(canvas => canvas.clientWidth > 300
     && new Set(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data).size > 50)"""
 
@@ -51,10 +52,10 @@ def test_the_page_is_offline_quiet_inert_and_no_wider_than_the_screen(browser, r
     assert drawn and all(drawn)
     assert page.locator("script").count() == 0
     assert "<script>alert({{ 7 * 7 }})</script>" in page.inner_text("main")
+    page.locator("nav a:last-child").dispatch_event("click")  # a pointer can miss while the page settles
+    page.wait_for_function(_IS_AT_THE_END)
     for viewer in page.locator("iframe").all():
         viewer.scroll_into_view_if_needed()
         viewer.element_handle().content_frame().wait_for_function(_IS_PAINTED)
-    page.click("nav a:last-child")
-    assert page.evaluate("document.querySelector('section:last-child').getBoundingClientRect().top") < 800
     context.close()
     assert trouble == []

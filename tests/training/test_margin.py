@@ -36,6 +36,13 @@ def test_copies_of_a_subject_do_not_make_noise_look_like_signal():
     assert spread(np.arange(120) // 2) < 0.5 < 2 < spread(np.arange(120))
 
 
+def test_classes_that_separate_do_not_get_boundless_logits():
+    points, labels = cloud(30, 20, effect=10)
+    coefficients, bias = fit_margin(points @ points.T, labels, np.arange(30), 2)
+    leads = np.diff(points @ points.T @ coefficients + bias)[:, 0]
+    assert np.array_equal(leads > 0, labels) and np.abs(leads).max() < 25
+
+
 @pytest.mark.parametrize("count", [2, 3, 12])
 def test_tiny_or_constant_data_give_finite_logits(count):
     labels = np.arange(count) % 2

@@ -10,8 +10,6 @@ from contextlib import closing
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from joblib.externals.loky import ProcessPoolExecutor
-
 from spikewise.errors import SpikewiseError
 from spikewise.progress import note
 
@@ -27,7 +25,7 @@ class Process:
 
     def __init__(self, is_wanted: Callable[[], bool], environment: Mapping[str, str] | None = None) -> None:
         self._is_wanted, self._environment = is_wanted, environment
-        self._executor: ProcessPoolExecutor | None = None
+        self._executor: Any = None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function` must be able to start again, or to continue, after being killed at any moment."""
@@ -50,6 +48,8 @@ class Process:
         self._executor = None
 
     def _attempt(self, function: Callable[..., T], *arguments: Any) -> T:
+        from joblib.externals.loky import ProcessPoolExecutor  # here, as it would slow `predict` down
+
         # An executor of its own: a pool that loses one process kills all the others.
         self._executor = self._executor or ProcessPoolExecutor(
             1, initializer=_start_child, initargs=(os.getpid(),), env=self._environment

@@ -8,7 +8,8 @@ from scipy.special import log_softmax
 _PENALTIES = np.logspace(-2, 2, 9)
 _FOLDS = 10
 _ROUNDS = 12
-_MAX_SCALE = 8.0  # classes that separate would otherwise get infinite logits
+_SCALES = (1 / 8, 64)
+_MAX_SPREAD = 6.0  # of held-out logits: classes that separate would otherwise get infinite ones
 
 
 def fit_margin(
@@ -69,5 +70,7 @@ def _best_scale(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> 
     def loss(log_scale: float) -> float:
         return -weights @ log_softmax(np.exp(log_scale) * scores, 1)[np.arange(len(labels)), labels]
 
-    found = minimize_scalar(loss, bounds=np.log([1 / _MAX_SCALE, _MAX_SCALE**2]), method="bounded")
-    return float(np.exp(found.x)), float(found.fun)
+    best = minimize_scalar(loss, bounds=np.log(_SCALES), method="bounded").x
+    spread = np.sqrt(scores.var(1).mean())
+    scale = float(min(np.exp(best), _MAX_SPREAD / (spread or 1)))
+    return scale, float(loss(np.log(scale)))

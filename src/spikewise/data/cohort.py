@@ -106,7 +106,7 @@ def survey_cohort(
     site_column = next(iter(read([site] if site else [])), None)
     if site_column:
         _column(listing, rows, site_column.name, findings)
-    subgroups = read([*filter(None, [site_column and site_column.name]), *(by or ()), *read.usual])
+    subgroups = read([*([site_column.name] if site_column else []), *(by or ()), *read.usual])
     covariate_columns = read(covariates or ())
 
     index = {name: number for number, name in enumerate(classes)}

@@ -121,7 +121,7 @@ class Trainer:
         if self.cells is not None:
             model.early_head = copy.deepcopy(self.cells)
             for parameter in model.get_submodule("head").parameters():
-                parameter *= self.recipe.token_share
+                parameter.mul_(self.recipe.token_share)
         return model.eval()
 
     def statistics_batches(self) -> Iterator[Tensor]:

@@ -177,6 +177,7 @@ def _read_workbook(path: Path, keys: set[str]) -> pd.DataFrame:
         raise
     except (
         zipfile.BadZipFile,
+        RuntimeError,
         zlib.error,
         LookupError,
         SyntaxError,

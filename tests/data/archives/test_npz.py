@@ -2,7 +2,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spikewise.data.archives import blocks, open_archive
@@ -89,6 +89,7 @@ def test_an_outsized_array_is_refused_from_its_header(tmp_path, shape):
 
 @settings(derandomize=True, deadline=None, max_examples=120)
 @given(st.floats(0, 1), st.none() | st.binary(min_size=1, max_size=1))
+@example(0.875, b"\x01")  # an unknown compression method
 def test_damage_is_refused_or_changes_no_image(tmp_path_factory, place, byte):
     path = tmp_path_factory.getbasetemp() / "damaged.npz"
     originals = {image.tobytes() for image in all_images(write_npz(path))}

@@ -1,6 +1,7 @@
 """Data sets that come as arrays. Each is unpacked once into the cache, and streamed from there."""
 
 import json
+import lzma
 import tarfile
 import zipfile
 import zlib
@@ -25,6 +26,8 @@ _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
+    lzma.LZMAError,
+    RuntimeError,  # an unknown zip version or method, or a password
     OSError,
     EOFError,
     LookupError,

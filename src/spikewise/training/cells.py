@@ -100,7 +100,7 @@ def _take_turns(indices: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _scales(counts: Tensor) -> Tensor:
-    """From [N, cells, C]. Standardised, the ventricles' large variance no longer drowns the cortex.
+    """From [N, cells, C]. Unscaled, the ventricles' large variance would drown the cortex.
 
     A cell that few scans mark at all, as with lesions, is not raised by its small spread.
     """

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from spikewise.data.samples import Samples
 from spikewise.errors import SpikewiseError
 from spikewise.inference.freezing import freeze
+from spikewise.inference.tensor_file import checksum
 from spikewise.models.registry import create_model, resolve_settings
 from spikewise.progress import note
 from spikewise.training.batches import load_batches, split_batches
@@ -83,7 +84,7 @@ def fit(
     run = [model_name, settings, recipe.model_dump(), int(seed), samples.fingerprint]
     groups = np.arange(len(labels)) if groups is None else groups
     run += [[part.tolist(), labels[part].tolist(), groups[part].tolist()] for part in (train, validation)]
-    run.append({name: _digest(tensor) for name, tensor in sorted((initial or {}).items())})
+    run.append(checksum({}, dict(initial or {})))
     store = Checkpoint(
         checkpoint, identity=hashlib.sha256(json.dumps(run, default=repr).encode()).hexdigest()
     )
@@ -121,10 +122,6 @@ def fit(
                 work(team, finish_epoch)
     model.load_state_dict(state.kept)
     return Fitted(model.eval(), state.threshold, state.kept_epoch, tuple(state.history), tuple(state.notes))
-
-
-def _digest(tensor: Tensor) -> str:
-    return hashlib.sha256(tensor.numpy(force=True).tobytes()).hexdigest()
 
 
 def settings_for_data(

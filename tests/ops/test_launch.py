@@ -25,7 +25,7 @@ def frozen_and_images():
 
 
 def answer_in_worker(frozen, images):
-    torch.set_num_threads(1)
+    torch.ones(1 << 20).sum()  # large enough for PyTorch to share among its threads
     return frozen(images).tolist()
 
 

@@ -28,9 +28,16 @@ JOB_BYTES = 1024
 NEVER_COMPILED = {"autograd", "cuda", "reference", "sharing"}
 """Files and folders that no kernel here is made from, so that editing them recompiles nothing."""
 _pool = threading.Lock()  # Numba's fallback threading layer aborts on concurrent launches.
+
+
+def _stay_on_one_thread() -> None:
+    """OpenMP's threads do not survive a fork: PyTorch would wait for them for ever, and Numba would abort."""
+    torch.set_num_threads(1)
+    _pool.acquire(blocking=False)
+
+
 if hasattr(os, "register_at_fork"):
-    # OpenMP's threads do not survive a fork. With the lock held for good, the child stays on one thread.
-    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+    os.register_at_fork(after_in_child=_stay_on_one_thread)
 
 
 @functools.cache

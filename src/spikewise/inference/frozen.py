@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spikewise.nn import Chain, Fire, Leaf, State, XnorAttention
+from spikewise.nn import Chain, Fire, Leaf, Residual, State, XnorAttention
 from spikewise.ops import bits as packing
 from spikewise.ops.attention.cpu import Scoring, attend
 from spikewise.ops.jit.buffers import ceil_div, empty, with_channels
@@ -31,9 +31,9 @@ class FrozenLeaf(Frozen):
 
     can_read_bits = True
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, crowded: bool) -> None:
         super().__init__()
-        self.plan = Plan.of(leaf.synapse, leaf.weight.shape[1], leaf.weight.shape[0], leaf.fed_by)
+        self.plan = Plan.of(leaf.synapse, leaf.weight.shape[1], leaf.weight.shape[0], leaf.fed_by, crowded)
         self.weights = self.plan.lay_out(leaf.weight)
         self.scale, self.shift = (with_channels(part.float(), self.plan.width) for part in _fold_norm(leaf))
         self.pool = leaf.pool
@@ -42,27 +42,33 @@ class FrozenLeaf(Frozen):
         self.own_fire = None if built_in else leaf.fire
         self.can_write_bits = built_in and self.pool != "count"
 
-    def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
+    def forward(
+        self, inputs: Tensor, state: State | None = None, steps: int | None = None, onto: Tensor | None = None
+    ) -> Tensor:
+        """A leaf that `can_add` adds its outputs to `onto` as it writes them."""
         plan = self.plan
-        operands = (
-            plan.compact(inputs if self.reads_bits else inputs.float()),
-            self.weights,
-            self.scale,
-            self.shift,
-        )
+        compact = plan.compact(inputs if self.reads_bits else inputs.float())
+        operands = compact, self.weights, self.scale, self.shift
         if self.neuron is None:
-            current = with_channels(plan.respond(*operands), plan.out_channels)
+            current = with_channels(plan.respond(*operands, onto), plan.out_channels)
             current = current.expand(steps or -1, *current.shape[1:])
             outputs = current if self.own_fire is None else self.own_fire(current, state)
             return outputs if self.pool is None else pool(outputs, self.pool)
-        dynamics = Dynamics.of(self.neuron, steps or len(inputs))
-        if state is None:
-            bits, _ = plan.fire(*operands, dynamics, None, keep_membrane=False)
-        else:
-            bits, state[self] = plan.fire(*operands, dynamics, state.get(self), keep_membrane=True)  # type: ignore[assignment]
+        dynamics = Dynamics.of(self.neuron, steps or inputs.shape[0])
+        packed = self.writes_bits or self.pool is not None
+        membrane = None if state is None else state.get(self)
+        spikes, kept = plan.fire(*operands, dynamics, membrane, state is not None, packed, onto)
+        if state is not None and kept is not None:
+            state[self] = kept
         if self.pool == "count":
-            return count_pool(bits, plan.out_channels)
-        return self.emit(bits if self.pool is None else max_pool(bits), plan.out_channels)
+            return count_pool(spikes, plan.out_channels)
+        if self.pool == "max":
+            return self.emit(max_pool(spikes), plan.out_channels)
+        return spikes if packed else with_channels(spikes, plan.out_channels)
+
+    @property
+    def can_add(self) -> bool:
+        return self.pool is None and self.own_fire is None
 
     def extra_repr(self) -> str:
         plan = self.plan
@@ -126,19 +132,41 @@ class FrozenAttention(Frozen):
         return self.fire(current, state)
 
 
-def swap_layers(layer: nn.Module) -> nn.Module:
-    """`layer` with whatever can run on packed spikes replaced, in place."""
+class FrozenResidual(Residual):
+    """A residual whose last leaf does the adding."""
+
+    def forward(self, inputs: Tensor, state: State | None = None) -> Tensor:
+        skipped = inputs if self.shortcut is None else self.shortcut(inputs, state)
+        *layers, last = self.branch
+        for layer in layers:
+            inputs = layer(inputs, state)
+        plan = last.plan
+        shape = (*inputs.shape[:2], *plan.synapse.output_space(inputs.shape[2:-1]), plan.out_channels)
+        if skipped.shape != shape or skipped.dtype != torch.float32:
+            return skipped + last(inputs, state)
+        return last(inputs, state, None, with_channels(skipped, plan.width))
+
+
+def swap_layers(model: nn.Module) -> nn.Module:
+    """`model` with whatever can run on packed spikes replaced, in place."""
+    leaves = [layer for layer in model.modules() if isinstance(layer, Leaf)]
+    return _swap(model, {leaf for before, leaf in pairwise(leaves) if before.pool == "max" and before.fire})
+
+
+def _swap(layer: nn.Module, crowded: set[Leaf]) -> nn.Module:
     # Exact types: a subclass may do anything in its own forward.
     if type(layer) is Leaf:
-        return FrozenLeaf(layer) if layer.synapse.groups == 1 else layer
+        return FrozenLeaf(layer, layer in crowded) if layer.synapse.groups == 1 else layer
     if type(layer) is Fire and layer.is_built_in:
         return FrozenFire(layer)
     if type(layer) is XnorAttention and layer.fire.is_built_in:
         return FrozenAttention(layer)
     for name, child in layer.named_children():
-        setattr(layer, name, swap_layers(child))
+        setattr(layer, name, _swap(child, crowded))
     if type(layer) is Chain:
         for writer, reader in pairwise(layer):
             if isinstance(writer, Frozen) and isinstance(reader, Frozen):
                 writer.writes_bits = reader.reads_bits = writer.can_write_bits and reader.can_read_bits
+    if type(layer) is Residual and layer.branch and getattr(layer.branch[-1], "can_add", False):
+        layer.__class__ = FrozenResidual
     return layer

@@ -1,28 +1,23 @@
 """α-XNOR attention on packed spikes, forward and backward. A task is one head of one step of one sample.
 
-With P = KᵀV and s = Σv, token i receives k·(qP + α·((d − |q|)·s − (1 − q)P)) + b·s.
+With P = KᵀV and s = Σv, token i receives k·(qP + α·((d − |q|)·s − (1 − q)P)) + b·s. A head's matrices
+are so small that dense products beat any search for spikes.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.launch import Kernel, kernel
-from spikewise.ops.jit.pointers import (
-    Bytes,
-    Floats,
-    at,
-    cast,
-    count_ones,
-    inline,
-    lowest_one,
-    signed,
-    subroutine,
-)
-from spikewise.ops.jit.vectors import LANES, add_to, clear, fma, load, store, where, zeros
+from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, count_ones, inline, signed, subroutine
+from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, where, zeros
+from spikewise.ops.synapse.sums import DENSE_PANELS, TOGETHER, Pass, gather_dense, panel_for
+
+TOKEN_MATRICES, SQUARE_MATRICES = 5, 3
 
 
 class Scoring(NamedTuple):
@@ -33,165 +28,197 @@ class Scoring(NamedTuple):
     shift: float
 
 
+class Shape(NamedTuple):
+    tokens: int
+    panel: int
+    size: int
+    """Floats in a row of a head's matrices: its width in whole panels."""
+    rows: Ints
+    columns: Ints
+    """The offsets of a matrix's rows and of its columns."""
+
+
 class Job(NamedTuple):
     scoring: Scoring
+    shape: Shape
     qkv: Bytes
     token_bytes: int
-    tokens: int
     current: Floats
     """Written by the forward pass. For the backward pass, its gradient."""
     grad_qkv: Floats
 
 
 class Head(NamedTuple):
-    """A head's spikes, and its sums as rows of `size` floats: its width in whole vectors."""
-
-    size: int
-    queries: Bytes
-    keys: Bytes
-    values: Bytes
+    queries: Floats
+    keys: Floats
+    values: Floats
+    product: Floats
+    grads: Floats
+    """These five have a row for each token, and the next three one for each channel."""
     pairs: Floats
+    square: Floats
+    transposed: Floats
     value_sum: Floats
     row: Floats
-    spare: Floats
-    """Zeros: two matrices and two rows."""
+    other_row: Floats
+    silent: Floats
+    """For each query, its channels without a spike."""
+
+
+@subroutine
+def _multiply(job: Job, left: Floats, transpose: bool, right: Floats, product: Floats) -> None:
+    """[tokens, dim]·[dim, dim], or with `transpose`, [tokens, dim]ᵀ·[tokens, dim]."""
+    shape, dim = job.shape, job.scoring.dim
+    starts, offsets = (shape.columns, shape.rows) if transpose else (shape.rows, shape.columns)
+    count, terms = (dim, shape.tokens) if transpose else (shape.tokens, dim)
+    for lane in range(0, shape.size, shape.panel):
+        work = Pass(starts, count, offsets, 0, terms, at(right, lane), at(product, lane), shape.size, True)
+        gather_dense(shape.panel, left, work)
 
 
 @inline
-def _add_to_rows(head: Head, spikes: Bytes, token: int, matrix: Floats) -> None:
-    """Add `head.row` to the rows of the channels in which the token spiked."""
-    for first in range(0, head.size, LANES):
-        bits = signed(spikes[token * head.size + first >> 3])
-        while bits:
-            for lane in range(0, head.size, LANES):
-                add_to(matrix, (first + lowest_one(bits)) * head.size + lane, load(head.row, lane))
-            bits &= bits - 1
+def _sum_rows(matrix: Floats, rows: int, size: int, total: Floats) -> None:
+    for lane in range(0, size, LANES):
+        running = zeros(LANES)
+        for row in range(rows):
+            running += load(matrix, row * size + lane)
+        store(total, lane, running)
 
 
 @inline
-def _sum_of_rows(head: Head, spikes: Bytes, token: int, matrix: Floats, lane: int) -> Any:
-    total = zeros(LANES)
-    for first in range(0, head.size, LANES):
-        bits = signed(spikes[token * head.size + first >> 3])
-        while bits:
-            total += load(matrix, (first + lowest_one(bits)) * head.size + lane)
-            bits &= bits - 1
-    return total
-
-
-@inline
-def _silent_channels(head: Head, token: int, dim: int) -> int:
-    for first in range(0, head.size, LANES):
-        dim -= count_ones(signed(head.queries[token * head.size + first >> 3]))
-    return dim
-
-
-@inline
-def _write(head: Head, target: Floats, lane: int, dim: int, vector: Any) -> None:
-    """Store a vector of a head's channels without touching the next head's."""
-    if lane + LANES <= dim:
-        store(target, lane, vector)
-    else:
-        store(head.row, lane, vector)
-        for channel in range(lane, dim):
-            target[channel] = head.row[channel]
+def _write(target: Floats, source: Floats, dim: int) -> None:
+    """Copy a head's channels without touching the next head's."""
+    for lane in range(0, dim & -LANES, LANES):
+        store(target, lane, load(source, lane))
+    for channel in range(dim & -LANES, dim):
+        target[channel] = source[channel]
 
 
 @subroutine
 def _open_head(job: Job, task: int, scratch: Floats) -> Head:
-    heads, dim = job.scoring.heads, job.scoring.dim
-    size = dim + LANES - 1 & -LANES
-    floats, part_bytes = (3 * size + 4) * size, job.tokens * size >> 3
-    clear(scratch, floats)
-    spikes = cast(at(scratch, floats), np.uint8)
-    tokens = at(job.qkv, task // heads * job.tokens * job.token_bytes)
+    heads, dim, tokens, size = job.scoring.heads, job.scoring.dim, job.shape.tokens, job.shape.size
+    long, square = (tokens + TOGETHER) * size, (size + TOGETHER) * size
+    squares = at(scratch, TOKEN_MATRICES * long)
+    rows = at(squares, SQUARE_MATRICES * square)
+    head = Head(
+        queries=scratch,
+        keys=at(scratch, long),
+        values=at(scratch, 2 * long),
+        product=at(scratch, 3 * long),
+        grads=at(scratch, 4 * long),
+        pairs=squares,
+        square=at(squares, square),
+        transposed=at(squares, 2 * square),
+        value_sum=rows,
+        row=at(rows, size),
+        other_row=at(rows, 2 * size),
+        silent=at(rows, 3 * size),
+    )
+    clear(head.silent, tokens)
+    qkv = at(job.qkv, task // heads * tokens * job.token_bytes)
     for part in range(3):
+        matrix = at(scratch, part * long)
+        clear(at(matrix, tokens * size), TOGETHER * size)
         for lane in range(0, size, LANES):
             first, count = (part * heads + task % heads) * dim + lane, min(LANES, dim - lane)
-            for token in range(job.tokens):
-                row = at(tokens, token * job.token_bytes)
+            if count <= 0:
+                first, count = 1, 0
+            for token in range(tokens):
+                row = at(qkv, token * job.token_bytes)
                 both = signed(row[first >> 3]) | signed(row[first + count - 1 >> 3]) << 8
-                spikes[part * part_bytes + (token * size + lane >> 3)] = (
-                    both >> (first & 7) & (1 << count) - 1
-                )
-    keys, values, pairs = at(spikes, part_bytes), at(spikes, 2 * part_bytes), at(scratch, 2 * size)
-    head = Head(size, spikes, keys, values, pairs, scratch, at(scratch, size), at(pairs, size * size))
-    for token in range(job.tokens):
-        for lane in range(0, size, LANES):
-            value = where(values[token * size + lane >> 3], 1.0, 0.0)
-            store(head.row, lane, value)
-            add_to(head.value_sum, lane, value)
-        _add_to_rows(head, keys, token, pairs)
+                spikes = both >> (first & 7) & (1 << count) - 1
+                store(matrix, token * size + lane, where(spikes, 1.0, 0.0))
+                if part == 0:
+                    head.silent[token] += count - count_ones(spikes)
+    _multiply(job, head.keys, True, head.values, head.pairs)
+    _sum_rows(head.values, tokens, size, head.value_sum)
     return head
 
 
 @kernel(Job)
 def _attend(task: int, jobs: Any, scratch: Floats) -> None:
-    job = jobs[0]
+    job, tokens, size = jobs[0], jobs[0].shape.tokens, jobs[0].shape.size
     heads, dim, alpha, gain, shift = job.scoring
     head = _open_head(job, task, scratch)
-    pair_sum = head.spare
-    for channel in range(dim):
+    pair_sum, current = head.row, at(job.current, (task // heads * tokens * heads + task % heads) * dim)
+    _sum_rows(head.pairs, dim, size, pair_sum)
+    _multiply(job, head.queries, False, head.pairs, head.product)
+    for token in range(tokens):
+        row = at(head.product, token * size)
         for lane in range(0, dim, LANES):
-            add_to(pair_sum, lane, load(head.pairs, channel * head.size + lane))
-    for token in range(job.tokens):
-        current = at(job.current, ((task // heads * job.tokens + token) * heads + task % heads) * dim)
-        silent = _silent_channels(head, token, dim)
-        for lane in range(0, dim, LANES):
-            both, values = (
-                _sum_of_rows(head, head.queries, token, head.pairs, lane),
-                load(head.value_sum, lane),
-            )
-            neither = values * silent - (load(pair_sum, lane) - both)
-            _write(head, current, lane, dim, (both + neither * alpha) * gain + values * shift)
+            both, values = load(row, lane), load(head.value_sum, lane)
+            neither = values * head.silent[token] - (load(pair_sum, lane) - both)
+            store(row, lane, (both + neither * alpha) * gain + values * shift)
+        _write(at(current, token * heads * dim), row, dim)
+
+
+@subroutine
+def _write_gradient(job: Job, task: int, part: int, product: Floats) -> None:
+    heads, dim, tokens = job.scoring.heads, job.scoring.dim, job.shape.tokens
+    target = at(job.grad_qkv, ((3 * (task // heads) * tokens + part) * heads + task % heads) * dim)
+    for token in range(tokens):
+        _write(at(target, 3 * token * heads * dim), at(product, token * job.shape.size), dim)
+
+
+@subroutine
+def _score(job: Job, head: Head, pairs: Floats, total: Floats) -> None:
+    """Write k·((1 + α)·pairs − α·total) to `head.square` and `head.transposed`."""
+    size, (_, dim, alpha, gain, _) = job.shape.size, job.scoring
+    for key in range(dim):
+        for lane in range(0, size, LANES):
+            scored = load(pairs, key * size + lane) * (1 + alpha) - load(total, lane) * alpha
+            store(head.square, key * size + lane, scored * gain)
+        for value in range(dim):
+            head.transposed[value * size + key] = head.square[key * size + value]
 
 
 @kernel(Job)
 def _attend_backward(task: int, jobs: Any, scratch: Floats) -> None:
-    job = jobs[0]
+    job, tokens, size = jobs[0], jobs[0].shape.tokens, jobs[0].shape.size
     heads, dim, alpha, gain, shift = job.scoring
-    head, width = _open_head(job, task, scratch), heads * dim
-    size, first_token = head.size, task // heads * job.tokens
-    grad_pairs, transposed = head.spare, at(head.spare, size * size)
-    grad_sum, grad_value_sum = at(transposed, size * size), at(transposed, (size + 1) * size)
-    grads = at(job.current, first_token * width + task % heads * dim)
-    grad_qkv = at(job.grad_qkv, 3 * first_token * width + task % heads * dim)
+    head = _open_head(job, task, scratch)
+    grad_sum, grad_value_sum = head.row, head.other_row
+    grads = at(job.current, (task // heads * tokens * heads + task % heads) * dim)
+    clear(head.grads, (tokens + TOGETHER) * size)
+    clear(head.transposed, dim * size)
+    clear(grad_value_sum, size)
+    for token in range(tokens):
+        _write(at(head.grads, token * size), at(grads, token * heads * dim), dim)
+    for token in range(tokens):
+        weight = gain * alpha * head.silent[token] + shift
+        for lane in range(0, dim, LANES):
+            add_to(grad_value_sum, lane, load(head.grads, token * size + lane) * weight)
+    _sum_rows(head.grads, tokens, size, grad_sum)
 
-    for key in range(dim):
-        for value in range(dim):
-            per_spike = (1 + alpha) * head.pairs[key * size + value] - alpha * head.value_sum[value]
-            transposed[value * size + key] = gain * per_spike
-    for token in range(job.tokens):
-        grad = at(grads, token * width)
-        for lane in range(0, dim, LANES):
-            grad_query = zeros(LANES)
-            for value in range(dim):
-                grad_query = fma(load(transposed, value * size + lane), grad[value], grad_query)
-            _write(head, at(grad_qkv, 3 * token * width), lane, dim, grad_query)
-        for value in range(dim):
-            head.row[value] = grad[value]
-        weight = gain * alpha * _silent_channels(head, token, dim) + shift
-        for lane in range(0, dim, LANES):
-            add_to(grad_sum, lane, load(head.row, lane))
-            add_to(grad_value_sum, lane, load(head.row, lane) * weight)
-        _add_to_rows(head, head.queries, token, grad_pairs)
+    _score(job, head, head.pairs, head.value_sum)
+    _multiply(job, head.grads, False, head.transposed, head.product)
+    _write_gradient(job, task, 0, head.product)
 
-    for key in range(dim):
-        for value in range(dim):
-            total = gain * ((1 + alpha) * grad_pairs[key * size + value] - alpha * grad_sum[value])
-            grad_pairs[key * size + value] = transposed[value * size + key] = total
-    for token in range(job.tokens):
+    _multiply(job, head.queries, True, head.grads, head.pairs)
+    _score(job, head, head.pairs, grad_sum)
+    _multiply(job, head.values, False, head.transposed, head.product)
+    _write_gradient(job, task, 1, head.product)
+    _multiply(job, head.keys, False, head.square, head.product)
+    for token in range(tokens):
         for lane in range(0, dim, LANES):
-            grad_key = _sum_of_rows(head, head.values, token, transposed, lane)
-            grad_value = _sum_of_rows(head, head.keys, token, grad_pairs, lane) + load(grad_value_sum, lane)
-            _write(head, at(grad_qkv, (3 * token + 1) * width), lane, dim, grad_key)
-            _write(head, at(grad_qkv, (3 * token + 2) * width), lane, dim, grad_value)
+            add_to(head.product, token * size + lane, load(grad_value_sum, lane))
+    _write_gradient(job, task, 2, head.product)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape(tokens: int, dim: int) -> tuple[Shape, int]:
+    """And the floats of scratch that a head takes."""
+    panel = panel_for(dim, DENSE_PANELS)
+    size = ceil_div(dim, panel) * panel
+    rows = TOKEN_MATRICES * (tokens + TOGETHER) + SQUARE_MATRICES * (size + TOGETHER) + 3
+    offsets = torch.arange(tokens + TOGETHER, device="cpu") * size, torch.arange(dim + TOGETHER, device="cpu")
+    return Shape(tokens, panel, size, *offsets), rows * size + tokens
 
 
 def _launch(work: Kernel, qkv: Tensor, scoring: Scoring, current: Tensor, grad_qkv: Tensor | None) -> None:
-    tokens, size = math.prod(qkv.shape[2:-1]), ceil_div(scoring.dim, LANES) * LANES
-    job = Job(scoring, qkv, qkv.shape[-1], tokens, current, grad_qkv)
-    work(qkv.shape[0] * qkv.shape[1] * scoring.heads, job, (3 * size + 4 + tokens) * size)
+    steps, batch, *space, token_bytes = qkv.shape
+    shape, scratch = _shape(math.prod(space), scoring.dim)
+    work(steps * batch * scoring.heads, Job(scoring, shape, qkv, token_bytes, current, grad_qkv), scratch)
 
 
 def attend(qkv: Tensor, scoring: Scoring) -> Tensor:

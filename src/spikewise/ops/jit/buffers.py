@@ -50,6 +50,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def whole_groups(channels: int) -> int:
+    """Rounded up to a multiple of 8, whose spikes make whole bytes."""
+    return channels + 7 & -8
+
+
 def largest_divisor(count: int, limit: int) -> int:
     return next(size for size in range(max(1, min(count, limit)), 0, -1) if count % size == 0)
 

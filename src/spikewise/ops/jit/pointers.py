@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Floats = Annotated[Any, types.CPointer(types.float32), torch.float32]
 Bytes = Annotated[Any, types.CPointer(types.uint8), torch.uint8]
+Doubles = Annotated[Any, types.CPointer(types.float64), torch.float64]
 Ints = Annotated[Any, types.CPointer(types.int64), torch.int64]
 
 _HELPER: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -61,6 +63,19 @@ def given(typing: Any, pointer: Any) -> Any:
 def nothing(typing: Any, like: Any) -> Any:
     """A pointer that is not `given`."""
     return like(like), lambda _, __, ___, args: args[0].type(None)
+
+
+@primitive
+def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
+    """Ask for a cache line that will be read soon. Any address is safe."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        line, number = address(builder, args[0], args[1], ir.IntType(8)), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [line.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [line, number(0), number(2), number(1)])  # to read, second-level cache, data
+
+    return types.void(pointer, types.intp), emit
 
 
 @primitive

@@ -4,11 +4,11 @@ No operation here is fast-math: `a * b + c` rounds twice, as PyTorch does, and `
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -16,7 +16,18 @@ from spikewise.ops.jit.pointers import WORD, address, inline, primitive
 
 LANES = 8
 """The length of a vector unless another is asked for. Its spikes make one byte."""
+WIDE = 2 * LANES
+"""The length for elementwise work, wherever the channels divide by it."""
 INT = ir.IntType(32)
+
+
+def _register_floats() -> int:
+    features = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
+    return 32 * 16 if "+avx512f" in features else 16 * 8  # NEON's 32 of 4 hold as many as AVX2's 16 of 8.
+
+
+REGISTER_FLOATS = _register_floats()
+"""What all vector registers hold. It sets how many channels are summed at once, and never a result."""
 
 
 class Vector(types.Type):
@@ -86,6 +97,28 @@ def _zeros(typing: Any, length: Any) -> Any:
 zeros: Any = intrinsic(prefer_literal=True)(_zeros)
 
 
+def for_lengths(lengths: Sequence[int], function: Any) -> Any:
+    """`function(zeros(length), ...)` as a function of `(length, ...)`, compiled for each of `lengths`."""
+    first, *rest = lengths
+    if not rest:
+        return inline(lambda _, *arguments: function(zeros(first), *arguments))
+    others = for_lengths(rest, function)
+
+    @inline
+    def choose(wanted: int, *arguments: Any) -> None:
+        if wanted == first:
+            function(zeros(first), *arguments)
+        else:
+            others(wanted, *arguments)
+
+    return choose
+
+
+@inline
+def widest(channels: int) -> int:
+    return LANES if channels % WIDE else WIDE
+
+
 @primitive
 def load_like(typing: Any, pointer: Any, offset: Any, like: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
@@ -137,30 +170,51 @@ def _comparison(symbol: str, nan: bool) -> Any:
     def compare(typing: Any, vector: Any, other: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             fcmp = builder.fcmp_unordered if nan else builder.fcmp_ordered
-            return builder.bitcast(
-                fcmp(symbol, *_operands(context, builder, signature, args)), ir.IntType(LANES)
-            )
+            lanes = fcmp(symbol, *_operands(context, builder, signature, args))
+            return builder.zext(builder.bitcast(lanes, ir.IntType(vector.length)), WORD)
 
-        return types.uint8(GROUP, other), emit
+        return types.int64(vector, other), emit
 
     return primitive(compare)
 
 
 at_least = _comparison(">=", nan=False)
-"""A byte whose bit i says that lane i of the first argument is at least the second."""
+"""A word whose bit i says that lane i of the first argument is at least the second."""
 differs = _comparison("!=", nan=True)
 
 
 @primitive
 def where(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """Lane i of `chosen` where bit i is set, else of `other`. Either may be a number."""
+    vector = next((kind for kind in (chosen, other) if isinstance(kind, Vector)), GROUP)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        mask = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), LANES))
-        sides = (_spread(context, builder, args[side], signature.args[side], GROUP) for side in (1, 2))
+        low = builder.trunc(args[0], ir.IntType(vector.length))
+        mask = builder.bitcast(low, ir.VectorType(ir.IntType(1), vector.length))
+        sides = (_spread(context, builder, args[side], signature.args[side], vector) for side in (1, 2))
         return builder.select(mask, *sides)
 
-    return GROUP(types.uint8, chosen, other), emit
+    return vector(types.int64, chosen, other), emit
+
+
+@primitive
+def load_bits(typing: Any, pointer: Any, offset: Any, like: Any) -> Any:
+    """A bit for each lane of `like`, from the byte at `offset` on."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        source = address(builder, args[0], args[1], ir.IntType(like.length))
+        return builder.zext(builder.load(source, align=1), WORD)
+
+    return types.int64(pointer, types.intp, like), emit
+
+
+@primitive
+def store_bits(typing: Any, pointer: Any, offset: Any, bits: Any, like: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        kind = ir.IntType(like.length)
+        builder.store(builder.trunc(args[2], kind), address(builder, args[0], args[1], kind), align=1)
+
+    return types.void(pointer, types.intp, types.int64, like), emit
 
 
 @primitive
@@ -171,10 +225,11 @@ def magnitude(typing: Any, vector: Any) -> Any:
 @primitive
 def _shift_into_exponent(typing: Any, vector: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        ints = ir.VectorType(INT, LANES)
-        return builder.bitcast(builder.shl(builder.bitcast(args[0], ints), ints([23] * LANES)), GROUP.llvm)
+        ints = ir.VectorType(INT, vector.length)
+        shifted = builder.shl(builder.bitcast(args[0], ints), ints([23] * vector.length))
+        return builder.bitcast(shifted, vector.llvm)
 
-    return GROUP(GROUP), emit
+    return vector(vector), emit
 
 
 @inline

@@ -32,7 +32,7 @@ class _Transmit(torch.autograd.Function):
         ctx.save_for_backward(compact, weight)
         ctx.plan = plan
         shift = None if bias is None else with_channels(bias, plan.width)
-        current = plan.respond(compact, plan.lay_out(weight), None, shift)
+        current = plan.respond(compact, plan.lay_out(weight), shift=shift)
         return with_channels(current, plan.out_channels)
 
     @staticmethod

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,28 +11,44 @@ from torch.nn import functional
 
 from spikewise.errors import SpikewiseError
 from spikewise.ops.bits import pack, unpack
-from spikewise.ops.jit.buffers import ceil_div, empty, largest_divisor, split, with_channels
+from spikewise.ops.jit.buffers import ceil_div, empty, whole_groups, with_channels
 from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics
-from spikewise.ops.synapse import sums, tiles
+from spikewise.ops.synapse import kernels, rows, sums, tiles
 from spikewise.ops.synapse.reference import FedBy, Synapse
-from spikewise.ops.synapse.rows import rows_to_weight, weight_to_rows
-from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Inputs, Method
+from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Method
 from spikewise.ops.synapse.tiles import Grid
 
+
+class Kind(NamedTuple):
+    name: str
+    panels: tuple[int, ...]
+    span: int
+    """Input channels in one term of the sum."""
+    term_rows: int
+    block_floats: int
+    """Weights that a tile uses at one time. The event methods take one term."""
+    table_bits: int = 0
+
+
+KINDS = {
+    DENSE: Kind("dense", sums.DENSE_PANELS, 1, 1, 4096),
+    BYTE_TABLE: Kind("byte table", sums.BYTE_PANELS, LANES, sums.BYTE_ROWS, 1 << 17, 8),
+    NIBBLE_TABLE: Kind("nibble table", sums.NIBBLE_PANELS, LANES, sums.NIBBLE_ROWS, 6144, 4),
+    EVENTS: Kind("events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, 0),
+    COUNTED_EVENTS: Kind("counted events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, 0),
+}
 # Measured crossovers. They depend on a layer's shape alone, never on the data.
 WIDEST_BYTE_TABLE = 8
 WIDEST_NIBBLE_TABLE = 64
 NARROWEST_COUNTED_EVENTS = 128
-LONGEST_LIST = {EVENTS: 192, COUNTED_EVENTS: 128}
-BLOCK_FLOATS = {DENSE: 4096, BYTE_TABLE: 1 << 17, NIBBLE_TABLE: 6144, EVENTS: 6144, COUNTED_EVENTS: 6144}
 TILE_ROWS = 384
 GRADIENT_TASKS = 16
 GRADIENT_FLOATS = 1 << 21
-TABLE_BITS = {BYTE_TABLE: 8, NIBBLE_TABLE: 4}
+NO_NEURON = Dynamics(0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """How one synapse without groups runs."""
 
@@ -39,52 +56,54 @@ class Plan:
     in_channels: int
     out_channels: int
     kind: int
-    panel: int
-    span: int
-    """Input channels in one term of the sum."""
 
     @staticmethod
     @functools.cache
-    def of(synapse: Synapse, in_channels: int, out_channels: int, fed_by: FedBy) -> "Plan":
-        panels: tuple[int, ...]
-        if fed_by == "spikes" and in_channels <= WIDEST_NIBBLE_TABLE:
+    def of(
+        synapse: Synapse, in_channels: int, out_channels: int, fed_by: FedBy, crowded: bool = False
+    ) -> "Plan":
+        """`crowded` spikes come from a max pool, and are too many to add one by one."""
+        if fed_by == "spikes" and (crowded or in_channels <= WIDEST_NIBBLE_TABLE):
             kind = BYTE_TABLE if in_channels <= WIDEST_BYTE_TABLE else NIBBLE_TABLE
-            panels, span = (sums.TABLE_PANEL,), LANES
-        elif fed_by == "spikes" or (fed_by == "counts" and in_channels >= NARROWEST_COUNTED_EVENTS):
-            kind, panels = EVENTS if fed_by == "spikes" else COUNTED_EVENTS, sums.EVENT_PANELS
-            span = LANES * largest_divisor(ceil_div(in_channels, LANES), LONGEST_LIST[kind] // LANES)
+        elif fed_by == "spikes":
+            kind = EVENTS
         else:
-            kind, panels, span = DENSE, sums.DENSE_PANELS, 1
-        panel = min(panels, key=lambda size: (-out_channels % size, -size))
-        return Plan(synapse, in_channels, out_channels, kind, panel, span)
+            kind = COUNTED_EVENTS if fed_by == "counts" and in_channels >= NARROWEST_COUNTED_EVENTS else DENSE
+        return Plan(synapse, in_channels, out_channels, kind)
 
     @property
     def name(self) -> str:
-        return ("dense", "byte table", "nibble table", "events", "counted events")[self.kind]
+        return KINDS[self.kind].name
+
+    @functools.cached_property
+    def panel(self) -> int:
+        return sums.panel_for(self.out_channels, KINDS[self.kind].panels)
+
+    @functools.cached_property
+    def panels(self) -> int:
+        return ceil_div(self.out_channels, self.panel)
 
     @functools.cached_property
     def width(self) -> int:
-        """Output channels, padded to whole panels."""
-        return ceil_div(self.out_channels, self.panel) * self.panel
+        """Output channels, padded to whole bytes of spikes."""
+        return whole_groups(self.out_channels)
 
     @functools.cached_property
     def elements(self) -> int:
         """Terms that one input position holds."""
-        return ceil_div(self.in_channels, self.span)
+        return ceil_div(self.in_channels, KINDS[self.kind].span)
+
+    @functools.cached_property
+    def layout(self) -> rows.Layout:
+        kind, taps = KINDS[self.kind], math.prod(self.synapse.kernel)
+        padded_in, tap_rows = self.elements * kind.span, self.elements * kind.term_rows
+        return rows.Layout(
+            self.out_channels, self.in_channels, taps, padded_in, tap_rows, self.panel, kind.table_bits
+        )
 
     def lay_out(self, weight: Tensor) -> Tensor:
         """PyTorch's weights as the rows, or the tables of their sums, that the method adds up."""
-        rows = weight_to_rows(weight, self.elements * self.span, self.panel)
-        if self.kind in TABLE_BITS:
-            return _combine(_bit_patterns(self.kind), rows)
-        return rows
-
-    def gather_back(self, rows: Tensor) -> Tensor:
-        """The transpose of `lay_out`, for gradients."""
-        if self.kind in TABLE_BITS:
-            rows = _combine(_bit_patterns(self.kind).T, rows.reshape(-1, self.panel))
-        rows = rows.reshape(self.width // self.panel, -1, self.elements * self.span, self.panel)
-        return rows_to_weight(rows, (self.out_channels, self.in_channels, *self.synapse.kernel))
+        return rows.weight_to_rows(weight, self.layout)
 
     def compact(self, inputs: Tensor) -> Tensor:
         """The inputs in the form that the method reads: packed bits, or float32. Either may come in."""
@@ -97,24 +116,22 @@ class Plan:
             )
         if self.kind in (DENSE, COUNTED_EVENTS):
             values = unpack(inputs, self.in_channels) if packed else inputs.float()
-            return with_channels(values, self.elements * self.span)
-        if packed:
-            return with_channels(inputs, ceil_div(self.in_channels, LANES))
-        bits, binary = pack(inputs)
-        if not binary:
-            raise SpikewiseError(
-                'A layer with fed_by="spikes" received values other than 0 and 1. '
-                'Create it with fed_by="counts" or fed_by="values".'
-            )
-        return bits
+            return with_channels(values, self.layout.padded_in)
+        return with_channels(inputs if packed else packed_spikes(inputs), self.layout.padded_in // LANES)
 
-    def respond(self, inputs: Tensor, weights: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
-        """The current, sum·scale + shift, [T, B, *space, width], for `compact` inputs."""
+    def respond(
+        self,
+        inputs: Tensor,
+        weights: Tensor,
+        scale: Tensor | None = None,
+        shift: Tensor | None = None,
+        onto: Tensor | None = None,
+    ) -> Tensor:
+        """The current, sum·scale + shift + onto, [T, B, *space, width], for `compact` inputs."""
         grid, method, space = _geometry(self, inputs.shape[:-1])
-        current = empty((len(inputs), *space, self.width))
-        self._launch(
-            tiles.Job(grid, method, self._spread(inputs), weights, scale, shift, Dynamics(0), current)
-        )
+        current = empty((inputs.shape[0], *space, self.width))
+        operands = grid, method, self._padded(inputs), weights, scale, shift
+        self._launch(kernels.Job(*operands, NO_NEURON, current, onto))
         return current
 
     def fire(
@@ -124,46 +141,54 @@ class Plan:
         scale: Tensor,
         shift: Tensor,
         dynamics: Dynamics,
-        membrane: Tensor | None,
-        keep_membrane: bool,
+        membrane: Tensor | None = None,
+        keep_membrane: bool = False,
+        packed: bool = True,
+        onto: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """Packed spikes and the last membranes. The current never leaves the cache."""
+        """Spikes, `packed` or added `onto` floats, and the last membranes. The current stays in the cache."""
         grid, method, space = _geometry(self, inputs.shape[:-1])
-        bits = empty((dynamics.steps, *space, self.width // LANES), torch.uint8)
+        if packed:
+            spikes = empty((dynamics.steps, *space, self.width // LANES), torch.uint8)
+        else:
+            spikes = empty((dynamics.steps, *space, self.width))
         kept = empty((*space, self.width)) if keep_membrane else None
         membrane = checked_membrane(membrane, (*space, self.width))
-        spread = self._spread(inputs)
-        self._launch(
-            tiles.Job(grid, method, spread, weights, scale, shift, dynamics, None, bits, membrane, kept)
-        )
-        return bits, kept
+        operands = grid, method, self._padded(inputs), weights, scale, shift, dynamics
+        outputs = (None, None, spikes) if packed else (spikes, onto, None)
+        self._launch(kernels.Job(*operands, *outputs, membrane, kept))
+        return spikes, kept
 
     def weight_gradient(self, inputs: Tensor, grad: Tensor) -> Tensor:
         grid, method, _ = _geometry(self, inputs.shape[:-1])
-        panels, floats = self.width // self.panel, method.terms * method.term_rows * self.panel
-        shares = max(
-            1, min(grid.tiles, ceil_div(GRADIENT_TASKS, panels), GRADIENT_FLOATS // (panels * floats))
-        )
-        partials = empty((panels, shares, floats + sums.TOGETHER * self.panel))
+        floats = (method.terms * method.term_rows + sums.TOGETHER) * self.panel
+        # Each share has sums of its own to clear and to add up, which only a long run of positions repays.
+        repaid = grid.frames * grid.positions // (16 * method.term_rows)
+        wanted = ceil_div(GRADIENT_TASKS, self.panels)
+        shares = max(1, min(grid.tiles, wanted, repaid, GRADIENT_FLOATS // (self.panels * floats)))
+        shares += shares * self.panels % 2 if shares < grid.tiles else 0
+        partials = empty((self.panels, shares, floats))
         grad = with_channels(grad, self.width)
-        job = tiles.GradientJob(grid, method, self._spread(inputs), grad, partials, shares, partials.shape[2])
-        tiles.attribute(panels * shares, job, grid.scratch(self.panel))
-        return self.gather_back((partials.sum(1) if shares > 1 else partials[:, 0])[:, :floats])
+        job = kernels.GradientJob(grid, method, self._padded(inputs), grad, partials, shares, floats)
+        kernels.attribute(self.panels * shares, job, grid.scratch(self.panel))
+        return rows.rows_to_weight(partials, self.layout, self.synapse.kernel)
 
-    def _launch(self, job: tiles.Job) -> None:
-        tiles.respond(self.width // self.panel * job.grid.tiles, job, job.grid.scratch(self.panel))
+    def _launch(self, job: kernels.Job) -> None:
+        kernels.respond(self.panels * job.grid.tiles, job, job.grid.scratch(self.panel))
 
-    def _spread(self, inputs: Tensor) -> Inputs:
-        padded = _pad(inputs, self.synapse.padding)
-        if self.kind not in (EVENTS, COUNTED_EVENTS):
-            return Inputs(padded if self.kind != DENSE else padded.view(-1).view(torch.uint8))
-        counts = padded if self.kind == COUNTED_EVENTS else None
-        bits = padded if counts is None else pack(counts)[0]
-        lists = bits.numel() * LANES // self.span
-        lengths, events = empty((lists,), torch.uint8), empty((lists, self.span), torch.uint8)
-        tasks, each = split(lists, self.span // LANES)
-        tiles.list_events(tasks, tiles.ListJob(bits, lists, each, self.span, lengths, events))
-        return Inputs(lengths, events, counts)
+    def _padded(self, inputs: Tensor) -> Tensor:
+        padded = _pad(inputs, self.synapse.padding) if self.synapse.kernel else inputs
+        return padded if padded.dtype == torch.uint8 else padded.view(torch.uint8)
+
+
+def packed_spikes(inputs: Tensor) -> Tensor:
+    bits, binary = pack(inputs)
+    if not binary:
+        raise SpikewiseError(
+            'A layer with fed_by="spikes" received values other than 0 and 1. '
+            'Create it with fed_by="counts" or fed_by="values".'
+        )
+    return bits
 
 
 def checked_membrane(membrane: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
@@ -173,20 +198,6 @@ def checked_membrane(membrane: Tensor | None, shape: tuple[int, ...]) -> Tensor 
             "Index the state as you index the batch."
         )
     return None if membrane is None else membrane.contiguous()
-
-
-@functools.cache
-def _bit_patterns(kind: int) -> Tensor:
-    """[row of a table, input channel]: 1 where the row includes that channel's weights."""
-    rows = sums.BYTE_ROWS if kind == BYTE_TABLE else sums.NIBBLE_ROWS // 2
-    return (torch.arange(rows)[:, None] >> torch.arange(TABLE_BITS[kind]) & 1).float()
-
-
-def _combine(patterns: Tensor, rows: Tensor) -> Tensor:
-    """Multiply each run of rows by `patterns`. Autocast leaves a product with `out` in float32."""
-    runs = rows.view(-1, patterns.shape[1], rows.shape[-1])
-    shape = (runs.shape[0], patterns.shape[0], runs.shape[2])
-    return torch.bmm(patterns.expand(shape[0], -1, -1), runs, out=empty(shape))
 
 
 def _pad(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
@@ -223,7 +234,9 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         or window * element_size > tiles.WIDEST_WINDOW
     ):
         window = 0
-    tile = ceil_div(positions, ceil_div(positions, max(1, TILE_ROWS // frames)))
+    count = ceil_div(positions, max(1, TILE_ROWS // frames))
+    count += count * plan.panels % 2 if frames * positions >= TILE_ROWS // 4 else 0  # work for two threads
+    tile = ceil_div(positions, count)
     (depth, height, width), (z_stride, y_stride, x_stride) = size, (hop * synapse.stride for hop in strides)
     grid = Grid(
         frames,
@@ -242,7 +255,7 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         tile,
         ceil_div(positions, tile),
     )
-    term_rows = {BYTE_TABLE: sums.BYTE_ROWS, NIBBLE_TABLE: sums.NIBBLE_ROWS}.get(plan.kind, plan.span)
-    block = max(1, BLOCK_FLOATS[plan.kind] // (term_rows * plan.panel))
+    term_rows = KINDS[plan.kind].term_rows
+    block = max(1, KINDS[plan.kind].block_floats // (term_rows * plan.panel))
     spare = functional.pad(offsets, (0, sums.TOGETHER))  # The dense gradient reads six terms at a time.
     return grid, Method(plan.kind, plan.panel, len(offsets), term_rows, block, spare), output

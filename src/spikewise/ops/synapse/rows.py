@@ -1,75 +1,134 @@
-"""Between PyTorch's weights [out, in, *kernel] and rows [panel, tap, in, output channel of the panel].
+"""Between PyTorch's weights [out, in, *kernel] and the kernels' rows [panel, tap, row, channel of the panel].
 
 A strided copy does the same, but several times slower: its strides all fall into the same cache sets.
 """
 
-import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from spikewise.ops.jit.buffers import ceil_div, empty
+from spikewise.ops.jit.buffers import ceil_div, empty, whole_groups
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Floats, at
-from spikewise.ops.jit.vectors import LANES, clear, load, store
+from spikewise.ops.jit.pointers import Floats, at, inline, lowest_one
+from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, zeros
+from spikewise.ops.synapse.sums import BYTE_ROWS
 
-BLOCK = 64
+RUN = 64
+"""The fewest neighbouring weights that a task takes from each output channel."""
 
 
-class Job(NamedTuple):
-    weight: Floats
-    rows: Floats
+class Layout(NamedTuple):
     out_channels: int
     in_channels: int
     taps: int
     padded_in: int
+    tap_rows: int
     panel: int
-    to_rows: int
+    table_bits: int
+    """Input channels whose sums make one table. With 0, each input channel has a row."""
+
+
+class Job(NamedTuple):
+    layout: Layout
+    weight: Floats
+    rows: Floats
+    each: int
+    """Input channels in a task."""
+    shares: int
+    floats: int
+    """In each share of a panel."""
+
+
+class Part(NamedTuple):
+    """A task's weights. It holds them in its scratch as [input channel, tap, output channel]."""
+
+    first: int
+    stop: int
+    outputs: int
+    entries: int
+    """Of each output channel."""
+    weight: Floats
+    rows: Floats
+
+
+@inline
+def _part(job: Job, task: int) -> Part:
+    layout = job.layout
+    panel, index = divmod(task, (layout.padded_in + job.each - 1) // job.each)
+    first, stop = index * job.each, min((index + 1) * job.each, layout.padded_in)
+    outputs = min(layout.panel, layout.out_channels - panel * layout.panel)
+    entries = (min(stop, layout.in_channels) - first) * layout.taps
+    weight = at(job.weight, (panel * layout.panel * layout.in_channels + first) * layout.taps)
+    return Part(first, stop, outputs, entries, weight, at(job.rows, panel * job.shares * job.floats))
+
+
+@inline
+def _rows_of(layout: Layout, part: Part, tap: int, channel: int) -> Floats:
+    bits = layout.table_bits
+    row = channel // bits * (BYTE_ROWS if bits == 8 else 1 << bits) if bits else channel
+    return at(part.rows, (tap * layout.tap_rows + row) * layout.panel)
 
 
 @kernel(Job)
-def _transpose(task: int, jobs: Any, scratch: Floats) -> None:
-    job = jobs[0]
-    panel, fan_in = job.panel, job.in_channels * job.taps
-    outputs = min(panel, job.out_channels - task * panel)
-    weight, rows = (
-        at(job.weight, task * panel * fan_in),
-        at(job.rows, task * job.taps * job.padded_in * panel),
-    )
-    clear(scratch, BLOCK * panel)
-    for first in range(0, fan_in, BLOCK):
-        size = min(BLOCK, fan_in - first)
-        if job.to_rows:
-            for output in range(outputs):
-                for entry in range(size):
-                    scratch[entry * panel + output] = weight[output * fan_in + first + entry]
-        for entry in range(size):
-            channel, tap = divmod(first + entry, job.taps)
-            row, held = at(rows, (tap * job.padded_in + channel) * panel), at(scratch, entry * panel)
-            source, target = (held, row) if job.to_rows else (row, held)
+def _to_rows(task: int, jobs: Any, scratch: Floats) -> None:
+    layout, part = jobs[0].layout, _part(jobs[0], task)
+    panel, hop = layout.panel, layout.taps * layout.panel
+    clear(scratch, (part.stop - part.first) * hop)
+    for output in range(part.outputs):
+        for entry in range(part.entries):
+            scratch[entry * panel + output] = part.weight[output * layout.in_channels * layout.taps + entry]
+    for tap in range(layout.taps):
+        for channel in range(part.first, part.stop, max(1, layout.table_bits)):
+            held = at(scratch, (channel - part.first) * hop + tap * panel)
+            rows = _rows_of(layout, part, tap, channel)
             for lane in range(0, panel, LANES):
-                store(target, lane, load(source, lane))
-        if not job.to_rows:
-            for output in range(outputs):
-                for entry in range(size):
-                    weight[output * fan_in + first + entry] = scratch[entry * panel + output]
+                store(rows, lane, zeros(LANES) if layout.table_bits else load(held, lane))
+            for row in range(1, 1 << layout.table_bits):  # the row without its lowest bit, plus that channel
+                rest, own = at(rows, (row & row - 1) * panel), at(held, lowest_one(row) * hop)
+                for lane in range(0, panel, LANES):
+                    store(rows, row * panel + lane, load(rest, lane) + load(own, lane))
 
 
-def _run(weight: Tensor, rows: Tensor, to_rows: bool) -> None:
-    panels, taps, padded_in, panel = rows.shape
-    job = Job(weight, rows, weight.shape[0], weight.shape[1], taps, padded_in, panel, to_rows)
-    _transpose(panels, job, BLOCK * panel)
+@kernel(Job)
+def _to_weight(task: int, jobs: Any, scratch: Floats) -> None:
+    job, layout, part = jobs[0], jobs[0].layout, _part(jobs[0], task)
+    panel, hop = layout.panel, layout.taps * layout.panel
+    clear(scratch, (part.stop - part.first) * hop)
+    for tap in range(layout.taps):
+        for channel in range(part.first, part.stop, max(1, layout.table_bits)):
+            held = at(scratch, (channel - part.first) * hop + tap * panel)
+            rows = _rows_of(layout, part, tap, channel)
+            for share in range(1, job.shares):
+                for lane in range(0, panel << layout.table_bits, LANES):
+                    add_to(rows, lane, load(rows, share * job.floats + lane))
+            for row in range((1 << layout.table_bits) - 1, 0, -1):
+                rest, own = at(rows, (row & row - 1) * panel), at(held, lowest_one(row) * hop)
+                for lane in range(0, panel, LANES):
+                    add_to(rest, lane, load(rows, row * panel + lane))
+                    add_to(own, lane, load(rows, row * panel + lane))
+            for lane in range(0, 0 if layout.table_bits else panel, LANES):
+                store(held, lane, load(rows, lane))
+    for output in range(part.outputs):
+        for entry in range(part.entries):
+            part.weight[output * layout.in_channels * layout.taps + entry] = scratch[entry * panel + output]
 
 
-def weight_to_rows(weight: Tensor, padded_in: int, panel: int) -> Tensor:
-    rows = empty((ceil_div(weight.shape[0], panel), math.prod(weight.shape[2:]), padded_in, panel))
-    if padded_in > weight.shape[1]:
-        rows[:, :, weight.shape[1] :] = 0
-    _run(weight.float().contiguous(), rows, to_rows=True)
+def _run(work: Any, layout: Layout, weight: Tensor, rows: Tensor) -> None:
+    panels, shares, floats = rows.shape
+    each = whole_groups(ceil_div(RUN, layout.taps))
+    job = Job(layout, weight, rows, each, shares, floats)
+    work(panels * ceil_div(layout.padded_in, each), job, each * layout.taps * layout.panel)
+
+
+def weight_to_rows(weight: Tensor, layout: Layout) -> Tensor:
+    panels = ceil_div(layout.out_channels, layout.panel)
+    rows = empty((panels, 1, layout.taps * layout.tap_rows * layout.panel))
+    _run(_to_rows, layout, weight.float().contiguous(), rows)
     return rows
 
 
-def rows_to_weight(rows: Tensor, shape: tuple[int, ...]) -> Tensor:
-    weight = empty(shape)
-    _run(weight, rows.contiguous(), to_rows=False)
+def rows_to_weight(partials: Tensor, layout: Layout, taps: tuple[int, ...]) -> Tensor:
+    """The transpose of `weight_to_rows`, summed over the shares of [panel, share, floats]. It spoils them."""
+    weight = empty((layout.out_channels, layout.in_channels, *taps))
+    _run(_to_weight, layout, weight, partials)
     return weight

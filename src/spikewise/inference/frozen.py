@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from spikewise.nn import Chain, Fire, Leaf, Residual, State, XnorAttention
 from spikewise.ops import bits as packing
 from spikewise.ops.attention.cpu import Scoring, attend
-from spikewise.ops.jit.buffers import ceil_div, empty, with_channels
-from spikewise.ops.jit.vectors import LANES
+from spikewise.ops.jit.buffers import empty, whole_groups, with_channels
 from spikewise.ops.neuron.cpu import Dynamics, fire
+from spikewise.ops.norm.cpu import Lines
 from spikewise.ops.pool.cpu import count_pool, max_pool
 from spikewise.ops.pool.reference import pool
 from spikewise.ops.synapse.cpu import Plan, checked_membrane
@@ -22,18 +22,15 @@ class Frozen(nn.Module):
     can_read_bits = can_write_bits = False
     reads_bits = writes_bits = False
 
-    def emit(self, bits: Tensor, channels: int) -> Tensor:
-        return bits if self.writes_bits else packing.unpack(bits, channels)
-
 
 class FrozenLeaf(Frozen):
     """A leaf with its norm folded into a scale and a shift, and its weights laid out for one kernel."""
 
     can_read_bits = True
 
-    def __init__(self, leaf: Leaf, crowded: bool) -> None:
+    def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        self.plan = Plan.of(leaf.synapse, leaf.weight.shape[1], leaf.weight.shape[0], leaf.fed_by, crowded)
+        self.plan = Plan.of(leaf.synapse, leaf.weight.shape[1], leaf.weight.shape[0], leaf.fed_by)
         self.weights = self.plan.lay_out(leaf.weight)
         self.scale, self.shift = (with_channels(part.float(), self.plan.width) for part in _fold_norm(leaf))
         self.pool = leaf.pool
@@ -63,7 +60,8 @@ class FrozenLeaf(Frozen):
         if self.pool == "count":
             return count_pool(spikes, plan.out_channels)
         if self.pool == "max":
-            return self.emit(max_pool(spikes), plan.out_channels)
+            maxima = max_pool(spikes)
+            return maxima if self.writes_bits else packing.unpack(maxima, plan.out_channels)
         return spikes if packed else with_channels(spikes, plan.out_channels)
 
     @property
@@ -96,14 +94,14 @@ class FrozenFire(Frozen):
 
     def forward(self, current: Tensor, state: State | None = None) -> Tensor:
         channels = current.shape[-1]
-        current = with_channels(current.float(), ceil_div(channels, LANES) * LANES)
+        current = with_channels(current.float(), whole_groups(channels))
         membrane = kept = None
         if state is not None:
             membrane = checked_membrane(state.get(self), current.shape[1:])
             state[self] = kept = empty(current.shape[1:])
-        return self.emit(
-            fire(current, Dynamics.of(self.neuron, len(current)), None, membrane, kept), channels
-        )
+        dynamics = Dynamics.of(self.neuron, current.shape[0])
+        spikes = fire(Lines.of(current.shape), current, dynamics, None, membrane, kept, self.writes_bits)
+        return spikes if self.writes_bits else with_channels(spikes, channels)
 
 
 class FrozenAttention(Frozen):
@@ -128,7 +126,8 @@ class FrozenAttention(Frozen):
             current = attend(qkv, self._scoring(math.prod(qkv.shape[2:-1])))
         else:
             current = self.attention.current(qkv)
-        self.fire.writes_bits = self.writes_bits
+        if self.fire.writes_bits != self.writes_bits:
+            self.fire.writes_bits = self.writes_bits
         return self.fire(current, state)
 
 
@@ -147,22 +146,17 @@ class FrozenResidual(Residual):
         return last(inputs, state, None, with_channels(skipped, plan.width))
 
 
-def swap_layers(model: nn.Module) -> nn.Module:
-    """`model` with whatever can run on packed spikes replaced, in place."""
-    leaves = [layer for layer in model.modules() if isinstance(layer, Leaf)]
-    return _swap(model, {leaf for before, leaf in pairwise(leaves) if before.pool == "max" and before.fire})
-
-
-def _swap(layer: nn.Module, crowded: set[Leaf]) -> nn.Module:
+def swap_layers(layer: nn.Module) -> nn.Module:
+    """`layer` with whatever can run on packed spikes replaced, in place."""
     # Exact types: a subclass may do anything in its own forward.
     if type(layer) is Leaf:
-        return FrozenLeaf(layer, layer in crowded) if layer.synapse.groups == 1 else layer
+        return FrozenLeaf(layer) if layer.synapse.groups == 1 else layer
     if type(layer) is Fire and layer.is_built_in:
         return FrozenFire(layer)
     if type(layer) is XnorAttention and layer.fire.is_built_in:
         return FrozenAttention(layer)
     for name, child in layer.named_children():
-        setattr(layer, name, _swap(child, crowded))
+        setattr(layer, name, swap_layers(child))
     if type(layer) is Chain:
         for writer, reader in pairwise(layer):
             if isinstance(writer, Frozen) and isinstance(reader, Frozen):

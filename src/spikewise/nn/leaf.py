@@ -1,6 +1,7 @@
 """The leaf: a synapse, batch norm, a neuron and a pool. It is the unit that kernels fuse."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -56,22 +57,29 @@ class Leaf(Fusable):
 
     def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
         """With `steps`, an input of one step stands for that many, and the synapse runs once."""
-        if self.runs_fused(inputs) and self.weight.dtype == torch.float32:
+        weight = self.weight
+        if self.runs_fused(inputs) and weight.dtype == torch.float32:
             # Numba is imported only where it runs.
             from spikewise.ops.neuron.autograd import norm_fire_pool
-            from spikewise.ops.synapse.autograd import transmit_fused
+            from spikewise.ops.synapse.autograd import is_worth_repeating, transmit_fused
 
-            current = transmit_fused(inputs, self.weight, self.bias, self.synapse, self.fed_by)
-            if state is None and self.fire is not None and self.fire.is_built_in:
-                return norm_fire_pool(current, self.norm, self.fire.neuron, self.pool, steps or len(current))
+            fire, norm, synapse = self.fire, self.norm, self.synapse
+            fusable = state is None and fire is not None and fire.is_built_in and is_plain_norm(norm)
+            bias, moved_bias = (None, self.bias) if fusable and norm is not None else (self.bias, None)
+            respond = partial(transmit_fused, inputs, weight, bias, synapse, self.fed_by)
+            current = respond()
+            if fusable and fire is not None:
+                again = respond if is_worth_repeating(current, weight, synapse) else None
+                steps = steps or current.shape[0]
+                return norm_fire_pool(current, norm, fire.neuron, self.pool, steps, moved_bias, again)
         elif self.runs_triton(inputs):
-            current = transmit(inputs, _channels_last(self.weight), self.bias, self.synapse)
+            current = transmit(inputs, _channels_last(weight), self.bias, self.synapse)
             if self.fire is not None and is_plain_norm(self.norm):
                 outputs = self.fire.try_triton(current, state, self.norm, self.pool, steps)
                 if outputs is not None:
                     return outputs
         else:
-            current = transmit(inputs, self.weight, self.bias, self.synapse)
+            current = transmit(inputs, weight, self.bias, self.synapse)
         if self.norm is not None:
             current = self.norm(current.flatten(0, -2)).view(current.shape)
         current = current.expand(steps or -1, *current.shape[1:])

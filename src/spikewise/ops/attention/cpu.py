@@ -72,7 +72,7 @@ def _multiply(job: Job, left: Floats, transpose: bool, right: Floats, product: F
     starts, offsets = (shape.columns, shape.rows) if transpose else (shape.rows, shape.columns)
     count, terms = (dim, shape.tokens) if transpose else (shape.tokens, dim)
     for lane in range(0, shape.size, shape.panel):
-        work = Pass(starts, count, offsets, 0, terms, at(right, lane), at(product, lane), shape.size, True)
+        work = Pass(starts, count, offsets, terms, at(right, lane), at(product, lane), shape.size, True)
         gather_dense(shape.panel, left, work)
 
 

@@ -98,7 +98,7 @@ zeros: Any = intrinsic(prefer_literal=True)(_zeros)
 
 
 def for_lengths(lengths: Sequence[int], function: Any) -> Any:
-    """`function(zeros(length), ...)` as a function of `(length, ...)`, compiled for each of `lengths`."""
+    """`function(zeros(length), ...)` as a function of `(wanted, ...)`, with the first length that holds it."""
     first, *rest = lengths
     if not rest:
         return inline(lambda _, *arguments: function(zeros(first), *arguments))
@@ -106,7 +106,7 @@ def for_lengths(lengths: Sequence[int], function: Any) -> Any:
 
     @inline
     def choose(wanted: int, *arguments: Any) -> None:
-        if wanted == first:
+        if wanted <= first:
             function(zeros(first), *arguments)
         else:
             others(wanted, *arguments)

@@ -1,97 +1,90 @@
-"""Batch norm, neuron and pool as one differentiable operation.
+"""Batch norm, neuron and pool as one differentiable operation."""
 
-The arithmetic on each channel's few numbers is NumPy's, whose calls cost a fraction of PyTorch's.
-"""
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from typing import Any
-
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from spikewise.ops import bits as packing
-from spikewise.ops.jit.buffers import ceil_div, with_channels
-from spikewise.ops.jit.vectors import LANES
+from spikewise.ops.jit.buffers import empty, whole_groups, with_channels
 from spikewise.ops.neuron.cpu import Dynamics, fire, fire_backward
 from spikewise.ops.neuron.reference import LIF
-from spikewise.ops.norm.cpu import blend_, moments
+from spikewise.ops.norm.cpu import Batch, Lines, blend_, settle, settle_gradient, sum_powers
 from spikewise.ops.norm.sharing import sharing_of
 from spikewise.ops.pool.cpu import count_pool, max_pool
 from spikewise.ops.pool.reference import Pool
 
+RUNNING = Batch(None, 0, 0)
+
+
+class _Settings(NamedTuple):
+    norm: Any
+    dynamics: Dynamics
+    pool: Pool | None
+    recompute: Callable[[], Tensor] | None
+
 
 def norm_fire_pool(
-    current: Tensor, norm: nn.BatchNorm1d | None, neuron: LIF, pool: Pool | None, steps: int
+    current: Tensor,
+    norm: Any,
+    neuron: LIF,
+    pool: Pool | None,
+    steps: int,
+    synapse_bias: Tensor | None = None,
+    recompute: Callable[[], Tensor] | None = None,
 ) -> Tensor:
+    """A norm takes `synapse_bias` into its shift. If the backward pass can `recompute` the current, it will."""
     parameters = (None, None) if norm is None else (norm.weight, norm.bias)
-    return _NormFirePool.apply(current.float(), *parameters, norm, Dynamics.of(neuron, steps), pool)
+    settings = _Settings(norm, Dynamics.of(neuron, steps), pool, recompute)
+    return _NormFirePool.apply(current.float(), *parameters, synapse_bias, settings)
 
 
-def _statistics(current: Tensor, norm: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance to normalise with. In training they are the batch's, and are tracked."""
-    running_mean, running_variance = norm.running_mean.numpy(), norm.running_var.numpy()
-    if not norm.training:
-        return running_mean, running_variance
-    count = current.numel() // current.shape[-1]
-    mean, variance = (moment[: norm.num_features] for moment in moments(current))
+def _batch(lines: Lines, current: Tensor, norm: Any) -> Batch:
+    partials, count = sum_powers(lines, current), current.numel() // current.shape[-1]
     if sharing := sharing_of(norm):
-        shared = sharing.moments(torch.from_numpy(mean), torch.from_numpy(variance), count)
-        mean, variance, count = shared[0].numpy(), shared[1].numpy(), int(shared[2])
+        means, total = sharing.mean(partials.sum(0)[:, : norm.num_features] / count, count)
+        partials, count = with_channels(means * total, current.shape[-1])[None], int(total)
     if count == 1:
         raise ValueError("Batch norm needs more than one value per channel to train. Use a larger batch.")
-    batches = norm.num_batches_tracked.numpy()
-    batches += 1
-    momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
-    running_mean += momentum * (mean - running_mean)
-    running_variance += momentum * (variance * (count / (count - 1)) - running_variance)
-    return mean, variance
+    return Batch(partials, partials.shape[0], count)
 
 
 class _NormFirePool(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, current: Tensor, weight: Any, bias: Any, norm: Any, dynamics: Dynamics, pool: Pool | None
-    ) -> Tensor:
-        channels = current.shape[-1]
-        current = with_channels(current, ceil_div(channels, LANES) * LANES)
-        numbers = np.zeros((4, current.shape[-1]), np.float32)
-        scale, shift, mean, spread = numbers[:, :channels]
-        if norm is None:
-            scale[:] = 1
-        else:
-            mean[:], variance = _statistics(current, norm)
-            spread[:] = 1 / np.sqrt(variance + norm.eps)
-            scale[:] = weight.detach().numpy() * spread
-            shift[:] = bias.detach().numpy() - mean * scale
-        bits = fire(current, dynamics, numbers)
-        maxima = max_pool(bits) if pool == "max" else None
-        ctx.save_for_backward(current, None if maxima is None else bits, maxima)
-        ctx.settings = numbers, norm is not None, norm is not None and norm.training, dynamics, pool
-        ctx.sharing = None if norm is None else sharing_of(norm)
+    def forward(ctx: Any, current: Tensor, weight: Any, bias: Any, added: Any, settings: _Settings) -> Tensor:
+        (norm, dynamics, pool, recompute), channels = settings, current.shape[-1]
+        current, numbers = with_channels(current, whole_groups(channels)), None
+        lines = Lines.of(current.shape, pool is not None)
+        if norm is not None:
+            numbers = settle(lines, _batch(lines, current, norm) if norm.training else RUNNING, norm, weight, bias, added)
+            ctx.by_batch, ctx.sharing = norm.training, sharing_of(norm)
+        spikes = fire(lines, current, dynamics, numbers, packed=pool is not None)
+        maxima = max_pool(spikes) if pool == "max" else None
+        ctx.save_for_backward(None if recompute else current, None if maxima is None else spikes, maxima)
+        ctx.kept = settings, lines, numbers
         if pool == "count":
-            return count_pool(bits, channels)
-        return packing.unpack(bits if maxima is None else maxima, channels)
+            return count_pool(spikes, channels)
+        return with_channels(spikes, channels) if maxima is None else packing.unpack(maxima, channels)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        current, bits, maxima = ctx.saved_tensors
-        numbers, normalised, by_batch, dynamics, pool = ctx.settings
-        channels, width = grad.shape[-1], current.shape[-1]
-        grad, sums = fire_backward(with_channels(grad, width), current, dynamics, numbers, pool, bits, maxima)
-        if not normalised:
-            return with_channels(grad, channels), *[None] * 5
-        scale, _, mean, spread = numbers
-        grad_bias, grad_weight = sums[0], sums[1] * spread
-        count = current.numel() // width
-        sums = np.array([grad_bias, grad_weight])
+        (current, bits, maxima), channels = ctx.saved_tensors, grad.shape[-1]
+        (_, dynamics, pool, recompute), lines, numbers = ctx.kept
+        if current is None:
+            current = with_channels(recompute(), lines.channels)
+        grad = with_channels(grad, lines.channels)
+        grad, partials = fire_backward(lines, grad, current, dynamics, numbers, pool, bits, maxima)
+        if numbers is None:
+            return with_channels(grad, channels), None, None, None, None
+        count, grads = current.numel() // lines.channels, empty((3, channels))
+        share = 1 / count if ctx.by_batch else 0.0
+        settle_gradient(lines, partials, share, numbers, grads)
         if ctx.sharing:
-            sums[:, :channels] = ctx.sharing.even_out(torch.from_numpy(sums[:, :channels]), count).numpy()
-        share = scale * (-1 / count if by_batch else 0.0)
-        slope = share * sums[1] * spread
-        blend_(grad, current, np.array([scale, slope, share * sums[0] - slope * mean], np.float32))
-        parameters = (
-            torch.from_numpy(each[:channels].astype(np.float32)) for each in (grad_weight, grad_bias)
-        )
-        return with_channels(grad, channels), *parameters, None, None, None
+            settle_gradient(lines, None, share, numbers, ctx.sharing.even_out(grads[:2], count))
+        blend_(lines, grad, current, numbers)
+        grad_bias, grad_weight, grad_added = grads.unbind()
+        grad_added = grad_added if ctx.needs_input_grad[3] else None
+        return with_channels(grad, channels), grad_weight, grad_bias, grad_added, None

@@ -13,22 +13,26 @@ from torch import Tensor
 
 from spikewise.ops.jit.buffers import empty
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Bytes, Floats, at, cast, given, inline, subroutine
+from spikewise.ops.jit.pointers import Bytes, Doubles, Floats, at, cast, given, inline, subroutine
 from spikewise.ops.jit.vectors import (
     LANES,
+    WIDE,
     add_to,
     at_least,
     clear,
-    differs,
     exp2,
     fma,
-    load,
+    for_lengths,
+    length,
+    load_like,
     magnitude,
     store,
+    store_bits,
     where,
+    widest,
 )
 from spikewise.ops.neuron.reference import LIF
-from spikewise.ops.norm.cpu import Lines, cleared_sums, lines_of, per_channel
+from spikewise.ops.norm.cpu import MEAN, SCALE, SHIFT, Lines, hand_in, lines_of
 from spikewise.ops.pool.cpu import Volume, unpool_counts, unpool_maxima
 from spikewise.ops.pool.reference import Pool
 
@@ -55,7 +59,7 @@ class Dynamics(NamedTuple):
 
 @inline
 def advance(dynamics: Dynamics, current: Any, membrane: Any) -> tuple[Any, Any, Any]:
-    """Eight neurons' spikes as a byte, their charge before the reset, and their membrane after it."""
+    """A vector of neurons' spikes as bits, their charge before the reset, and their membrane after it."""
     # The leak is 0 or 1, so this fused product rounds exactly as the reference's subtraction does.
     charged = membrane + fma(membrane, -dynamics.leak, current) * dynamics.gain
     spikes = at_least(charged, dynamics.threshold)
@@ -73,64 +77,74 @@ class Job(NamedTuple):
     lines: Lines
     dynamics: Dynamics
     current: Floats
-    step_size: int
-    """Floats from one step's current to the next: 0 when it is constant."""
+    """With one frame, it is held for all steps."""
     numbers: Floats
-    """Scale, shift and, for the backward pass, mean."""
     bits: Bytes
+    spikes: Floats = None
+    """Receives the spikes in place of `bits`."""
     membrane: Floats = None
     new_membrane: Floats = None
 
 
 @inline
-def _normalised(job: Job, step: int, line: int, offset: int) -> Any:
-    current = load(job.current, step * job.step_size + line * job.lines.size + offset)
-    if given(job.numbers):
-        return fma(current, load(job.numbers, offset), load(job.numbers, job.lines.size + offset))
-    return current
+def _start(lines: Lines, step: int, line: int) -> int:
+    return ((step * lines.total if lines.frames > 1 else 0) + line) * lines.size
+
+
+@inline
+def _normalised(zero: Any, job: Job, start: int, offset: int) -> Any:
+    current, size = load_like(job.current, start + offset, zero), job.lines.size
+    if not given(job.numbers):
+        return current
+    numbers = at(job.numbers, offset)
+    return fma(current, load_like(numbers, SCALE * size, zero), load_like(numbers, SHIFT * size, zero))
+
+
+@subroutine
+def _fire_line(zero: Any, job: Job, line: int) -> None:
+    size = job.lines.size
+    for offset in range(0, size, length(zero)):
+        membrane = load_like(job.membrane, line * size + offset, zero) if given(job.membrane) else zero
+        for step in range(job.dynamics.steps):
+            current = _normalised(zero, job, _start(job.lines, step, line), offset)
+            spikes, _, membrane = advance(job.dynamics, current, membrane)
+            target = (step * job.lines.total + line) * size + offset
+            if given(job.bits):
+                store_bits(job.bits, target >> 3, spikes, zero)
+            else:
+                store(job.spikes, target, where(spikes, 1.0, zero))
+        if given(job.new_membrane):
+            store(job.new_membrane, line * size + offset, membrane)
+
+
+_fire_lanes = for_lengths((LANES, WIDE), _fire_line)
 
 
 @kernel(Job)
 def _fire(task: int, jobs: Any, scratch: Floats) -> None:
-    job = jobs[0]
-    size = job.lines.size
-    for line in lines_of(task, job.lines):
-        before = at(job.membrane, line * size) if given(job.membrane) else scratch
-        after = at(job.new_membrane, line * size) if given(job.new_membrane) else scratch
-        clear(scratch, size)
-        for step in range(job.dynamics.steps):
-            bits = at(job.bits, (step * job.lines.total + line) * (size // LANES))
-            for byte in range(size // LANES):
-                current = _normalised(job, step, line, byte * LANES)
-                bits[byte], _, membrane = advance(job.dynamics, current, load(before, byte * LANES))
-                store(after, byte * LANES, membrane)
-            before = after
-
-
-def _job(
-    current: Tensor, dynamics: Dynamics, numbers: np.ndarray | None, bits: Tensor | None, width: int | None
-) -> Job:
-    frames, floats = current.shape[0], current.numel() // current.shape[0]
-    lines = Lines.of(floats, current.shape[-1], width)
-    repeated = None if numbers is None else lines.repeat(numbers)
-    return Job(lines, dynamics, current, floats if frames > 1 else 0, repeated, bits)
+    for line in lines_of(task, jobs[0].lines):
+        _fire_lanes(widest(jobs[0].lines.size), jobs[0], line)
 
 
 def fire(
+    lines: Lines,
     current: Tensor,
     dynamics: Dynamics,
-    numbers: np.ndarray | None,
+    numbers: Tensor | None,
     membrane: Tensor | None = None,
     new_membrane: Tensor | None = None,
+    packed: bool = True,
 ) -> Tensor:
-    """Packed spikes. `numbers` start with scale and shift. A current of one step is held for all steps."""
-    bits = empty((dynamics.steps, *current.shape[1:-1], current.shape[-1] // LANES), torch.uint8)
-    job = _job(current, dynamics, numbers, bits, None)
-    _fire(job.lines.tasks, job._replace(membrane=membrane, new_membrane=new_membrane), job.lines.size)
-    return bits
+    """The spikes of every step, as bits or as floats."""
+    shape = dynamics.steps, *current.shape[1:-1]
+    spikes = empty((*shape, lines.channels // LANES), torch.uint8) if packed else empty((*shape, lines.channels))
+    outputs = (spikes, None) if packed else (None, spikes)
+    _fire(lines.tasks, Job(lines, dynamics, current, numbers, *outputs, membrane, new_membrane))
+    return spikes
 
 
 NO_POOL, MAX_POOL, COUNT_POOL = range(3)
+NO_VOLUME = Volume(0, 0, 0, 0)
 
 
 class BackwardJob(NamedTuple):
@@ -140,84 +154,101 @@ class BackwardJob(NamedTuple):
     maxima: Bytes
     grad: Floats
     grad_current: Floats
-    sums: Floats
+    partials: Doubles
 
 
 @subroutine
-def _recharge(job: Job, line: int, charges: Floats, membranes: Floats) -> None:
-    size = job.lines.size
-    clear(membranes, size)
-    for step in range(job.dynamics.steps):
-        for offset in range(0, size, LANES):
-            current = _normalised(job, step, line, offset)
-            _, charged, membrane = advance(job.dynamics, current, load(membranes, offset))
-            store(charges, step * size + offset, charged)
-            store(membranes, offset, membrane)
+def _recharge(zero: Any, job: Job, line: int, charges: Floats) -> None:
+    for offset in range(0, job.lines.size, length(zero)):
+        membrane = zero
+        for step in range(job.dynamics.steps):
+            current = _normalised(zero, job, _start(job.lines, step, line), offset)
+            _, charged, membrane = advance(job.dynamics, current, membrane)
+            store(charges, step * job.lines.size + offset, charged)
 
 
 @subroutine
 def _step_back(
-    dynamics: Dynamics, size: int, charges: Floats, grad: Floats, carried: Floats, total: Floats
+    zero: Any, dynamics: Dynamics, size: int, charges: Floats, grad: Floats, carried: Floats, total: Floats
 ) -> None:
     """Turn the gradients of a step's spikes and membranes into those of its current and earlier membranes."""
-    for offset in range(0, size, LANES):
-        if not differs(load(grad, offset), 0.0) | differs(load(carried, offset), 0.0):
-            continue  # Behind a max pool, most positions receive no gradient.
-        charged = load(charges, offset)
-        unreset = where(at_least(charged, dynamics.threshold), 0.0, load(carried, offset))
-        grad_charged = fma(load(grad, offset), _slope(dynamics, charged), unreset)
+    for offset in range(0, size, length(zero)):
+        charged = load_like(charges, offset, zero)
+        unreset = where(at_least(charged, dynamics.threshold), 0.0, load_like(carried, offset, zero))
+        grad_charged = fma(load_like(grad, offset, zero), _slope(dynamics, charged), unreset)
         store(carried, offset, grad_charged * (1.0 - dynamics.leak * dynamics.gain))
-        store(total, offset, fma(grad_charged, dynamics.gain, load(total, offset)))
+        store(total, offset, fma(grad_charged, dynamics.gain, load_like(total, offset, zero)))
+
+
+@subroutine
+def _hand_over(zero: Any, job: BackwardJob, start: int, total: Floats, sums: Floats) -> None:
+    """Move a line's gradient from `total` to its place, and add it to batch norm's sums."""
+    forward, size = job.forward, job.forward.lines.size
+    for offset in range(0, size, length(zero)):
+        grad = load_like(total, offset, zero)
+        store(job.grad_current, start + offset, grad)
+        store(total, offset, zero)
+        if given(forward.numbers):
+            mean = load_like(forward.numbers, MEAN * size + offset, zero)
+            add_to(sums, offset, grad)
+            add_to(sums, size + offset, grad * (load_like(forward.current, start + offset, zero) - mean))
+
+
+@inline
+def _line_back(zero: Any, job: BackwardJob, line: int, scratch: Floats) -> None:
+    forward, lines, size = job.forward, job.forward.lines, job.forward.lines.size
+    total, carried, spare = at(scratch, 2 * size), at(scratch, 3 * size), cast(at(scratch, 4 * size), np.uint8)
+    routed, charges = at(scratch, 6 * size), at(scratch, 8 * size)  # `routed` has a spare line each side.
+    reached = False  # Behind a max pool, many lines receive no gradient.
+    for step in range(forward.dynamics.steps - 1, -1, -1):
+        step_line, receives = step * lines.total + line, True
+        if job.pool == MAX_POOL:
+            receives = unpool_maxima(job.volume, forward.bits, job.maxima, job.grad, step_line, routed, spare)
+        elif job.pool == COUNT_POOL:
+            unpool_counts(job.volume, job.grad, step_line, routed)
+        if receives and not reached:
+            reached = True
+            _recharge(zero, forward, line, charges)
+            clear(carried, size)
+        if reached:
+            grad = at(job.grad, step_line * size) if job.pool == NO_POOL else routed
+            _step_back(zero, forward.dynamics, size, at(charges, step * size), grad, carried, total)
+        if lines.frames > 1 or step == 0:
+            if reached:
+                _hand_over(zero, job, _start(lines, step, line), total, scratch)
+            else:
+                clear(at(job.grad_current, _start(lines, step, line)), size)
+
+
+_back_lanes = for_lengths((LANES, WIDE), _line_back)
 
 
 @kernel(BackwardJob)
 def _backward(task: int, jobs: Any, scratch: Floats) -> None:
-    job, forward = jobs[0], jobs[0].forward
-    size, sums = forward.lines.size, cleared_sums(task, forward.lines, job.sums)
-    carried, total, spare = scratch, at(scratch, size), cast(at(scratch, 2 * size), np.uint8)
-    routed, charges = (
-        at(scratch, 4 * size),
-        at(scratch, 6 * size),
-    )  # `routed` has a spare line each side.
-    clear(total, size)
-    for line in lines_of(task, forward.lines):
-        _recharge(forward, line, charges, carried)
-        clear(carried, size)
-        for step in range(forward.dynamics.steps - 1, -1, -1):
-            step_line = step * forward.lines.total + line
-            if job.pool == MAX_POOL:
-                unpool_maxima(job.volume, forward.bits, job.maxima, job.grad, step_line, routed, spare)
-            elif job.pool == COUNT_POOL:
-                unpool_counts(job.volume, job.grad, step_line, routed)
-            grad = at(job.grad, step_line * size) if job.pool == NO_POOL else routed
-            _step_back(forward.dynamics, size, at(charges, step * size), grad, carried, total)
-            if forward.step_size or step == 0:
-                start = step * forward.step_size + line * size
-                for offset in range(0, size, LANES):
-                    grad_current = load(total, offset)
-                    centred = load(forward.current, start + offset) - load(forward.numbers, 2 * size + offset)
-                    store(job.grad_current, start + offset, grad_current)
-                    add_to(sums, offset, grad_current)
-                    add_to(sums, size + offset, grad_current * centred)
-                clear(total, size)
+    lines = jobs[0].forward.lines
+    clear(scratch, 3 * lines.size)  # the two sums and the total
+    for line in lines_of(task, lines):
+        _back_lanes(widest(lines.size), jobs[0], line, scratch)
+    hand_in(task, lines, scratch, jobs[0].partials)
 
 
 def fire_backward(
+    lines: Lines,
     grad: Tensor,
     current: Tensor,
     dynamics: Dynamics,
-    numbers: np.ndarray,
+    numbers: Tensor | None,
     pool: Pool | None,
     bits: Tensor | None,
     maxima: Tensor | None,
-) -> tuple[Tensor, np.ndarray]:
-    """The gradient g of current·scale + shift, and each channel's Σg and Σg·(current − mean).
+) -> tuple[Tensor, Tensor]:
+    """The gradient g of current·scale + shift, and partial sums of g and g·(current − mean).
 
-    `numbers` are scale, shift and mean. Only a max pool needs the `bits` before it and the `maxima` after.
+    Only a max pool needs the `bits` before it and the `maxima` after.
     """
-    forward = _job(current, dynamics, numbers, bits, current.shape[-2] if pool else None)
-    volume = Volume.of((*current.shape[:-1], current.shape[-1] // LANES)) if pool else Volume(0, 0, 0, 0)
-    grad_current, sums = empty(current.shape), forward.lines.new_sums()
-    job = BackwardJob(forward, volume, (None, "max", "count").index(pool), maxima, grad, grad_current, sums)
-    _backward(forward.lines.tasks, job, (6 + dynamics.steps) * forward.lines.size)
-    return grad_current, per_channel(sums, current.shape[-1])
+    volume = Volume.of((*current.shape[:-1], lines.channels // LANES)) if pool else NO_VOLUME
+    grad_current, partials = empty(current.shape), lines.new_partials()
+    forward, kind = Job(lines, dynamics, current, numbers, bits), (None, "max", "count").index(pool)
+    job = BackwardJob(forward, volume, kind, maxima, grad, grad_current, partials)
+    _backward(lines.tasks, job, (8 + dynamics.steps) * lines.size)
+    return grad_current, partials

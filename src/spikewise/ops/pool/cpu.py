@@ -163,8 +163,8 @@ def unpool_counts(volume: Volume, grad: Floats, line: int, routed: Floats) -> No
 @subroutine
 def unpool_maxima(
     volume: Volume, bits: Bytes, maxima: Bytes, grad: Floats, line: int, routed: Floats, scratch: Bytes
-) -> None:
-    """The gradient of one line of spikes. `routed` needs a spare position on either side.
+) -> bool:
+    """The gradient of one line of spikes, and whether it has any. `routed` needs a spare position on either side.
 
     As in PyTorch, a window's gradient goes to its first spike, or to its first position if it has none.
     """
@@ -175,10 +175,15 @@ def unpool_maxima(
     clear(targets, bordered * LANES)
     clear(own, bordered)
     _merge_line(bits, start, width * groups, at(own, groups))
+    spiked = receives = 0
+    for byte in range(bordered):
+        spiked |= signed(own[byte])
     for window_z in range(z >> 1, min(_half(z) + 1, _half(depth))):
         for window_y in range(y >> 1, min(_half(y) + 1, _half(height))):
-            _merge_lines(volume, bits, item, window_z, window_y, start, earlier)
             leads = 255 if z == max(2 * window_z - 1, 0) and y == max(2 * window_y - 1, 0) else 0
+            if not leads | spiked:
+                continue
+            _merge_lines(volume, bits, item, window_z, window_y, start, earlier)
             windows = _pooled_start(volume, item, window_z, window_y)
             for group in range(groups):
                 for x in range(_half(width)):
@@ -186,11 +191,11 @@ def unpool_maxima(
                     silent = leads & ~signed(maxima[window])
                     won = _window(own, byte, groups) & ~_window(earlier, byte, groups)
                     if silent | won:
-                        incoming = load(grad, window * LANES)
+                        receives, incoming = 1, load(grad, window * LANES)
                         left = won & signed(own[byte]) | (silent if x else 0)
                         middle = (won & signed(own[byte + groups]) | silent) & ~left
+                        right = won & ~(left | middle)
                         add_to(targets, byte * LANES, where(left, incoming, 0.0))
                         add_to(targets, (byte + groups) * LANES, where(middle, incoming, 0.0))
-                        add_to(
-                            targets, (byte + 2 * groups) * LANES, where(won & ~(left | middle), incoming, 0.0)
-                        )
+                        add_to(targets, (byte + 2 * groups) * LANES, where(right, incoming, 0.0))
+    return receives != 0

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from spikewise.ops.neuron.cpu import Dynamics
 from spikewise.ops.synapse import kernels, rows, sums, tiles
 from spikewise.ops.synapse.reference import FedBy, Synapse
 from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Method
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS
 from spikewise.ops.synapse.tiles import Grid
 
 
@@ -26,23 +28,31 @@ class Kind(NamedTuple):
     span: int
     """Input channels in one term of the sum."""
     term_rows: int
-    block_floats: int
-    """Weights that a tile uses at one time. The event methods take one term."""
-    table_bits: int = 0
+    block: Callable[[int], int]
+    """Terms that a tile uses at one time, given the panel."""
 
 
 KINDS = {
-    DENSE: Kind("dense", sums.DENSE_PANELS, 1, 1, 4096),
-    BYTE_TABLE: Kind("byte table", sums.BYTE_PANELS, LANES, sums.BYTE_ROWS, 1 << 17, 8),
-    NIBBLE_TABLE: Kind("nibble table", sums.NIBBLE_PANELS, LANES, sums.NIBBLE_ROWS, 6144, 4),
-    EVENTS: Kind("events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, 0),
-    COUNTED_EVENTS: Kind("counted events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, 0),
+    DENSE: Kind("dense", sums.DENSE_PANELS, 1, 1, lambda panel: 4096 // panel),
+    BYTE_TABLE: Kind("byte table", (BYTE_PANEL,), LANES, BYTE_ROWS, lambda panel: 32),
+    NIBBLE_TABLE: Kind(
+        "nibble table",
+        sums.NIBBLE_PANELS,
+        LANES,
+        LANES,
+        lambda panel: sums.NIBBLE_FLOATS // (sums.NIBBLE_ROWS * panel),
+    ),
+    EVENTS: Kind("events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, lambda panel: 1),
+    COUNTED_EVENTS: Kind("counted events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, lambda panel: 1),
 }
 # Measured crossovers. They depend on a layer's shape alone, never on the data.
 WIDEST_BYTE_TABLE = 8
-WIDEST_NIBBLE_TABLE = 64
-NARROWEST_COUNTED_EVENTS = 128
-TILE_ROWS = 384
+import os
+WIDEST_NIBBLE_TABLE = int(os.environ.get("WN",32))
+import os
+NARROWEST_COUNTED_EVENTS = int(os.environ.get("NC",64))
+import os
+TILE_ROWS = int(os.environ.get("TR",384))
 GRADIENT_TASKS = 16
 GRADIENT_FLOATS = 1 << 21
 NO_NEURON = Dynamics(0)
@@ -59,11 +69,8 @@ class Plan:
 
     @staticmethod
     @functools.cache
-    def of(
-        synapse: Synapse, in_channels: int, out_channels: int, fed_by: FedBy, crowded: bool = False
-    ) -> "Plan":
-        """`crowded` spikes come from a max pool, and are too many to add one by one."""
-        if fed_by == "spikes" and (crowded or in_channels <= WIDEST_NIBBLE_TABLE):
+    def of(synapse: Synapse, in_channels: int, out_channels: int, fed_by: FedBy) -> "Plan":
+        if fed_by == "spikes" and in_channels <= WIDEST_NIBBLE_TABLE:
             kind = BYTE_TABLE if in_channels <= WIDEST_BYTE_TABLE else NIBBLE_TABLE
         elif fed_by == "spikes":
             kind = EVENTS
@@ -77,7 +84,10 @@ class Plan:
 
     @functools.cached_property
     def panel(self) -> int:
-        return sums.panel_for(self.out_channels, KINDS[self.kind].panels)
+        panels = KINDS[self.kind].panels
+        if self.kind in (EVENTS, COUNTED_EVENTS):  # Their loops skip what a last panel lacks.
+            return next((panel for panel in panels if panel >= self.out_channels), panels[-1])
+        return sums.panel_for(self.out_channels, panels)
 
     @functools.cached_property
     def panels(self) -> int:
@@ -98,7 +108,7 @@ class Plan:
         kind, taps = KINDS[self.kind], math.prod(self.synapse.kernel)
         padded_in, tap_rows = self.elements * kind.span, self.elements * kind.term_rows
         return rows.Layout(
-            self.out_channels, self.in_channels, taps, padded_in, tap_rows, self.panel, kind.table_bits
+            self.out_channels, self.in_channels, taps, padded_in, tap_rows, self.panel, self.kind == BYTE_TABLE
         )
 
     def lay_out(self, weight: Tensor) -> Tensor:
@@ -235,7 +245,7 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
     ):
         window = 0
     count = ceil_div(positions, max(1, TILE_ROWS // frames))
-    count += count * plan.panels % 2 if frames * positions >= TILE_ROWS // 4 else 0  # work for two threads
+    count += count * plan.panels % 2 if frames * positions >= 96 else 0  # work for two threads
     tile = ceil_div(positions, count)
     (depth, height, width), (z_stride, y_stride, x_stride) = size, (hop * synapse.stride for hop in strides)
     grid = Grid(
@@ -255,7 +265,6 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         tile,
         ceil_div(positions, tile),
     )
-    term_rows = KINDS[plan.kind].term_rows
-    block = max(1, KINDS[plan.kind].block_floats // (term_rows * plan.panel))
+    term_rows, block = KINDS[plan.kind].term_rows, KINDS[plan.kind].block(plan.panel)
     spare = functional.pad(offsets, (0, sums.TOGETHER))  # The dense gradient reads six terms at a time.
     return grid, Method(plan.kind, plan.panel, len(offsets), term_rows, block, spare), output

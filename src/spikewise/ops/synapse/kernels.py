@@ -48,11 +48,11 @@ def _write_values(job: Job, offset: int, values: Any) -> None:
 
 
 @subroutine
-def _current_of(zero: Any, job: Job, tile: Tile, channel: int, lanes: int) -> None:
-    grid = job.grid
+def _current_of(zero: Any, job: Job, tile: Tile) -> None:
+    grid, channel, lanes = job.grid, tile.channel, tile.rows.lanes
     for frame in range(grid.frames):
         for position in range(tile.size):
-            sums = at(tile.sums, tile.slots[frame * tile.size + position] * job.method.panel)
+            sums = at(tile.rows.sums, tile.slots[frame * tile.size + position] * job.method.panel)
             first = (frame * grid.positions + tile.first + position) * grid.channels + channel
             for lane in range(0, lanes, length(zero)):
                 scale = load_like(job.scale, channel + lane, zero) if given(job.scale) else zero + 1.0
@@ -61,14 +61,15 @@ def _current_of(zero: Any, job: Job, tile: Tile, channel: int, lanes: int) -> No
 
 
 @inline
-def _fire(zero: Any, job: Job, tile: Tile, position: int, channel: int, lane: int) -> None:
+def _fire(zero: Any, job: Job, tile: Tile, position: int, lane: int) -> None:
     """One vector of neurons, through all steps."""
     grid, hop = job.grid, tile.size if job.grid.frames > 1 else 0
-    first = (tile.first + position) * grid.channels + channel + lane
-    scale, shift = load_like(job.scale, channel + lane, zero), load_like(job.shift, channel + lane, zero)
+    channel = tile.channel + lane
+    first = (tile.first + position) * grid.channels + channel
+    scale, shift = load_like(job.scale, channel, zero), load_like(job.shift, channel, zero)
     membrane = load_like(job.membrane, first, zero) if given(job.membrane) else zero
     for step in range(job.dynamics.steps):
-        total = load_like(tile.sums, tile.slots[step * hop + position] * job.method.panel + lane, zero)
+        total = load_like(tile.rows.sums, tile.slots[step * hop + position] * job.method.panel + lane, zero)
         spikes, _, membrane = advance(job.dynamics, fma(total, scale, shift), membrane)
         offset = step * grid.positions * grid.channels + first
         if given(job.bits):
@@ -91,38 +92,35 @@ def _repeat_spikes(zero: Any, job: Job, first: int, lanes: int, count: int) -> N
 
 
 @subroutine
-def _spikes_of(zero: Any, job: Job, tile: Tile, channel: int, lanes: int) -> None:
+def _spikes_of(zero: Any, job: Job, tile: Tile) -> None:
     # From rest under a constant input, equal sums give equal spikes, so each needs to fire only once.
     steady = job.grid.frames == 1 and given(job.bits) and not (given(job.membrane) or given(job.new_membrane))
-    position = 0
+    position, lanes = 0, tile.rows.lanes
     while position < tile.size:
         for lane in range(0, lanes, length(zero)):
-            _fire(zero, job, tile, position, channel, lane)
+            _fire(zero, job, tile, position, lane)
         stop = position + 1
         while steady and stop < tile.size and tile.slots[stop] == tile.slots[position]:
             stop += 1
         if stop > position + 1:
-            first = (tile.first + position) * job.grid.channels + channel
+            first = (tile.first + position) * job.grid.channels + tile.channel
             _repeat_spikes(zero, job, first, lanes, stop - position)
         position = stop
 
 
-_write_current, _write_spikes = (for_lengths((WIDE, LANES), each) for each in (_current_of, _spikes_of))
+_write_current, _write_spikes = (for_lengths((LANES, WIDE), each) for each in (_current_of, _spikes_of))
 
 
 @kernel(Job)
 def respond(task: int, jobs: Any, scratch: Floats) -> None:
     job, method = jobs[0], jobs[0].method
     panel, index = divmod(task, job.grid.tiles)
-    tile = open_tile(job.grid, method, job.inputs, index, scratch)
-    weights = at(job.weights, panel * method.terms * method.term_rows * method.panel)
-    gather(method, job.inputs, tile.starts, tile.distinct, weights, tile.sums, tile.spare)
-    channel = panel * method.panel
-    lanes = min(method.panel, job.grid.channels - channel)
+    tile = open_tile(job.grid, method, job.inputs, panel, index, scratch)
+    gather(method, job.inputs, tile.rows, at(job.weights, tile.channel * method.terms * method.term_rows))
     if job.dynamics.steps:
-        _write_spikes(widest(lanes), job, tile, channel, lanes)
+        _write_spikes(widest(tile.rows.lanes), job, tile)
     else:
-        _write_current(widest(lanes), job, tile, channel, lanes)
+        _write_current(widest(tile.rows.lanes), job, tile)
 
 
 class GradientJob(NamedTuple):
@@ -137,29 +135,28 @@ class GradientJob(NamedTuple):
 
 
 @subroutine
-def _gradients_of(zero: Any, job: GradientJob, tile: Tile, channel: int, lanes: int) -> None:
+def _gradients_of(zero: Any, job: GradientJob, tile: Tile) -> None:
     """Positions with equal inputs use the same rows, so their gradients are added first."""
     grid, panel = job.grid, job.method.panel
-    clear(tile.sums, tile.distinct * panel)
+    clear(tile.rows.sums, tile.rows.count * panel)
     for frame in range(grid.frames):
-        grad = at(job.grad, (frame * grid.positions + tile.first) * grid.channels + channel)
+        grad = at(job.grad, (frame * grid.positions + tile.first) * grid.channels + tile.channel)
         for position in range(tile.size):
-            total = at(tile.sums, tile.slots[frame * tile.size + position] * panel)
-            for lane in range(0, lanes, length(zero)):
+            total = at(tile.rows.sums, tile.slots[frame * tile.size + position] * panel)
+            for lane in range(0, tile.rows.lanes, length(zero)):
                 add_to(total, lane, load_like(grad, position * grid.channels + lane, zero))
 
 
-_read_gradients = for_lengths((WIDE, LANES), _gradients_of)
+_read_gradients = for_lengths((LANES, WIDE), _gradients_of)
 
 
 @kernel(GradientJob)
 def attribute(task: int, jobs: Any, scratch: Floats) -> None:
     job, grid, method = jobs[0], jobs[0].grid, jobs[0].method
     panel, share = divmod(task, job.shares)
-    partial, channel = at(job.partials, task * job.floats), panel * method.panel
-    lanes = min(method.panel, grid.channels - channel)
+    partial = at(job.partials, task * job.floats)
     clear(partial, job.floats)
     for index in range(share * grid.tiles // job.shares, (share + 1) * grid.tiles // job.shares):
-        tile = open_tile(grid, method, job.inputs, index, scratch)
-        _read_gradients(widest(lanes), job, tile, channel, lanes)
-        scatter(method, job.inputs, tile.starts, tile.distinct, partial, tile.sums, tile.spare)
+        tile = open_tile(grid, method, job.inputs, panel, index, scratch)
+        _read_gradients(widest(tile.rows.lanes), job, tile)
+        scatter(method, job.inputs, tile.rows, partial)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from spikewise.ops.jit.buffers import ceil_div, empty, whole_groups
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Floats, at, inline, lowest_one
+from spikewise.ops.jit.pointers import Floats, at, inline
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, zeros
-from spikewise.ops.synapse.sums import BYTE_ROWS
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, fill_table, fold_table
 
 RUN = 64
 """The fewest neighbouring weights that a task takes from each output channel."""
@@ -24,8 +24,8 @@ class Layout(NamedTuple):
     padded_in: int
     tap_rows: int
     panel: int
-    table_bits: int
-    """Input channels whose sums make one table. With 0, each input channel has a row."""
+    byte_tables: int
+    """1 if each eight input channels share a table, and 0 if each has a row."""
 
 
 class Job(NamedTuple):
@@ -63,10 +63,11 @@ def _part(job: Job, task: int) -> Part:
 
 
 @inline
-def _rows_of(layout: Layout, part: Part, tap: int, channel: int) -> Floats:
-    bits = layout.table_bits
-    row = channel // bits * (BYTE_ROWS if bits == 8 else 1 << bits) if bits else channel
-    return at(part.rows, (tap * layout.tap_rows + row) * layout.panel)
+def _places(layout: Layout, part: Part, tap: int, channel: int, scratch: Floats) -> tuple[Floats, Floats]:
+    """A channel's weights in the scratch, and its row or table."""
+    row = channel // LANES * BYTE_ROWS if layout.byte_tables else channel
+    held = at(scratch, ((channel - part.first) * layout.taps + tap) * layout.panel)
+    return held, at(part.rows, (tap * layout.tap_rows + row) * layout.panel)
 
 
 @kernel(Job)
@@ -78,15 +79,13 @@ def _to_rows(task: int, jobs: Any, scratch: Floats) -> None:
         for entry in range(part.entries):
             scratch[entry * panel + output] = part.weight[output * layout.in_channels * layout.taps + entry]
     for tap in range(layout.taps):
-        for channel in range(part.first, part.stop, max(1, layout.table_bits)):
-            held = at(scratch, (channel - part.first) * hop + tap * panel)
-            rows = _rows_of(layout, part, tap, channel)
-            for lane in range(0, panel, LANES):
-                store(rows, lane, zeros(LANES) if layout.table_bits else load(held, lane))
-            for row in range(1, 1 << layout.table_bits):  # the row without its lowest bit, plus that channel
-                rest, own = at(rows, (row & row - 1) * panel), at(held, lowest_one(row) * hop)
+        for channel in range(part.first, part.stop, LANES if layout.byte_tables else 1):
+            held, rows = _places(layout, part, tap, channel, scratch)
+            if layout.byte_tables:
+                fill_table(zeros(BYTE_PANEL), LANES, held, hop, rows)
+            else:
                 for lane in range(0, panel, LANES):
-                    store(rows, row * panel + lane, load(rest, lane) + load(own, lane))
+                    store(rows, lane, load(held, lane))
 
 
 @kernel(Job)
@@ -94,20 +93,15 @@ def _to_weight(task: int, jobs: Any, scratch: Floats) -> None:
     job, layout, part = jobs[0], jobs[0].layout, _part(jobs[0], task)
     panel, hop = layout.panel, layout.taps * layout.panel
     clear(scratch, (part.stop - part.first) * hop)
-    for tap in range(layout.taps):
-        for channel in range(part.first, part.stop, max(1, layout.table_bits)):
-            held = at(scratch, (channel - part.first) * hop + tap * panel)
-            rows = _rows_of(layout, part, tap, channel)
-            for share in range(1, job.shares):
-                for lane in range(0, panel << layout.table_bits, LANES):
-                    add_to(rows, lane, load(rows, share * job.floats + lane))
-            for row in range((1 << layout.table_bits) - 1, 0, -1):
-                rest, own = at(rows, (row & row - 1) * panel), at(held, lowest_one(row) * hop)
-                for lane in range(0, panel, LANES):
-                    add_to(rest, lane, load(rows, row * panel + lane))
-                    add_to(own, lane, load(rows, row * panel + lane))
-            for lane in range(0, 0 if layout.table_bits else panel, LANES):
-                store(held, lane, load(rows, lane))
+    for share in range(job.shares):
+        for tap in range(layout.taps):
+            for channel in range(part.first, part.stop, LANES if layout.byte_tables else 1):
+                held, rows = _places(layout, part, tap, channel, scratch)
+                if layout.byte_tables:
+                    fold_table(zeros(BYTE_PANEL), LANES, held, hop, at(rows, share * job.floats))
+                else:
+                    for lane in range(0, panel, LANES):
+                        add_to(held, lane, load(rows, share * job.floats + lane))
     for output in range(part.outputs):
         for entry in range(part.entries):
             part.weight[output * layout.in_channels * layout.taps + entry] = scratch[entry * panel + output]

@@ -30,8 +30,10 @@ from spikewise.ops.jit.pointers import (
     subroutine,
 )
 from spikewise.ops.jit.vectors import (
+    LANES,
     REGISTER_FLOATS,
     add_to,
+    clear,
     differs,
     fma,
     for_lengths,
@@ -40,12 +42,15 @@ from spikewise.ops.jit.vectors import (
     store,
     zeros,
 )
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, fill_table, fold_table
 
 DENSE, BYTE_TABLE, NIBBLE_TABLE, EVENTS, COUNTED_EVENTS = range(5)
 TOGETHER = 6
 """Positions that the dense and table loops carry at once, so that no addition waits for the last."""
-BYTE_ROWS, NIBBLE_ROWS, EVENT_ROWS = 257, 32, 64
-"""For each term. The spare 257th keeps the tables' busiest rows out of one cache set."""
+NIBBLE_ROWS, EVENT_ROWS = 32, 64
+"""For each term."""
+NIBBLE_FLOATS = 8192
+"""Nibble tables are four times the size of their weights, so a tile makes them in the nearest cache."""
 
 
 def _fitting(panels: tuple[int, ...], floats: int) -> tuple[int, ...]:
@@ -53,8 +58,8 @@ def _fitting(panels: tuple[int, ...], floats: int) -> tuple[int, ...]:
 
 
 DENSE_PANELS = _fitting((8, 16, 32, 64), REGISTER_FLOATS // 8)
-BYTE_PANELS, NIBBLE_PANELS = DENSE_PANELS[1:2], DENSE_PANELS[1:]
-EVENT_PANELS = _fitting((32, 64, 96, 128), REGISTER_FLOATS // 2)
+NIBBLE_PANELS = DENSE_PANELS[1:]
+EVENT_PANELS = _fitting((32, 64, 128), REGISTER_FLOATS // 2)
 PANEL_COST = 16
 """Finding a panel's rows takes as long as adding this many more channels."""
 
@@ -75,14 +80,26 @@ class Method(NamedTuple):
     offsets: Ints
 
 
+class Rows(NamedTuple):
+    """The positions that a tile sums."""
+
+    starts: Ints
+    count: int
+    sums: Floats
+    """[position, panel]"""
+    lanes: int
+    """Of the panel, those that are channels."""
+    tables: Floats
+    """Scratch."""
+
+
 class Pass(NamedTuple):
-    """The terms from `first` to `stop`, for `count` positions."""
+    """A run of terms, for `count` positions. `offsets` and `weights` start at its first term."""
 
     starts: Ints
     count: int
     offsets: Ints
-    first: int
-    stop: int
+    terms: int
     weights: Floats
     sums: Floats
     pitch: int
@@ -131,7 +148,7 @@ def _six_at_once(add: Any) -> Any:
                 sum0, sum1 = load_like(sums, 0, zero), load_like(sums, pitch, zero)
                 sum2, sum3 = load_like(sums, 2 * pitch, zero), load_like(sums, 3 * pitch, zero)
                 sum4, sum5 = load_like(sums, 4 * pitch, zero), load_like(sums, 5 * pitch, zero)
-            for term in range(work.first, work.stop):
+            for term in range(work.terms):
                 offset, row = work.offsets[term], term * pitch
                 sum0, sum1 = add(sum0, in0, offset, weights, row), add(sum1, in1, offset, weights, row)
                 sum2, sum3 = add(sum2, in2, offset, weights, row), add(sum3, in3, offset, weights, row)
@@ -146,118 +163,133 @@ def _six_at_once(add: Any) -> Any:
     return gather
 
 
-@subroutine
-def _collect_events(counted: bool, inputs: Bytes, work: Pass, words: Ints) -> None:
-    """Read one term's spikes for all positions first, so that no loop over events waits for memory."""
-    offset = work.offsets[work.first]
-    for position in range(work.count):
-        source = work.starts[position] + offset
-        if counted:
-            counts = load_like(cast(inputs, np.float32), source * EVENT_ROWS, zeros(EVENT_ROWS))
-            words[position] = differs(counts, 0.0)
-        else:
-            words[position] = load_word(inputs, source * 8)
-
-
-@subroutine
-def _add_events(zero: Any, counted: bool, inputs: Bytes, work: Pass, words: Ints) -> None:
-    panel, offset = length(zero), work.offsets[work.first]
-    rows = at(work.weights, work.first * EVENT_ROWS * panel)
-    for position in range(work.count):
-        if position * 32 < EVENT_ROWS * panel:  # the next term's rows, two cache lines at a time
-            prefetch(rows, EVENT_ROWS * panel + position * 32)
-            prefetch(rows, EVENT_ROWS * panel + position * 32 + 16)
-        word = words[position]
-        total = zero if work.fresh else load_like(work.sums, position * panel, zero)
-        if counted:
-            counts = at(cast(inputs, np.float32), (work.starts[position] + offset) * EVENT_ROWS)
-            while word:
-                channel = lowest_one(word)
-                total = fma(load_like(rows, channel * panel, zero), counts[channel], total)
-                word &= word - 1
-        else:
-            while word:
-                total += load_like(rows, lowest_one(word) * panel, zero)
-                word &= word - 1
-        store(work.sums, position * panel, total)
-
-
-gather_dense = for_lengths(DENSE_PANELS, _six_at_once(_add_scaled))
-_gather_bytes = for_lengths(BYTE_PANELS, _six_at_once(_add_byte))
-_gather_nibbles = for_lengths(NIBBLE_PANELS, _six_at_once(_add_nibbles))
-_gather_events = for_lengths(EVENT_PANELS, _add_events)
+_sum_scaled, _sum_bytes, _sum_nibbles = map(_six_at_once, (_add_scaled, _add_byte, _add_nibbles))
 
 
 @inline
-def _pass(method: Method, first: int, starts: Ints, count: int, weights: Floats, sums: Floats) -> Pass:
-    stop = min(first + method.block, method.terms)
-    return Pass(starts, count, method.offsets, first, stop, weights, sums, method.panel, first == 0)
+def _nibbles_of(zero: Any, inputs: Bytes, work: Pass, tables: Floats) -> None:
+    panel = length(zero)
+    for nibble in range(2 * work.terms):
+        fill_table(zero, 4, at(work.weights, nibble * 4 * panel), panel, at(tables, nibble * 16 * panel))
+    for line in range(0, work.terms * LANES * panel, 16):
+        prefetch(work.weights, work.terms * LANES * panel + line)
+    with_tables = Pass(work.starts, work.count, work.offsets, work.terms, tables, work.sums, panel, work.fresh)
+    _sum_nibbles(zero, inputs, with_tables)
 
 
 @inline
-def gather(
-    method: Method, inputs: Bytes, starts: Ints, count: int, weights: Floats, sums: Floats, words: Ints
-) -> None:
-    """Write the response of `count` positions to `sums` [position, panel]. `words` is room for as many."""
+def _events(counted: bool, inputs: Bytes, work: Pass, position: int) -> tuple[int, int]:
+    """Bits for the term's channels that hold 1, and for those above. Later positions are fetched meanwhile."""
+    source, later = work.starts[position] + work.offsets[0], work.starts[position + 4] + work.offsets[0]
+    if not counted:
+        prefetch(inputs, later * 8)
+        return load_word(inputs, source * 8), 0
+    for line in range(0, EVENT_ROWS, 16):
+        prefetch(cast(inputs, np.float32), later * EVENT_ROWS + line)
+    counts = load_like(cast(inputs, np.float32), source * EVENT_ROWS, zeros(EVENT_ROWS))
+    return ~differs(counts, 1.0), differs(counts, 1.0) & differs(counts, 0.0)
+
+
+@subroutine
+def _events_of(zero: Any, counted: bool, inputs: Bytes, work: Pass) -> None:
+    pitch, rows, coming = work.pitch, work.weights, _events(counted, inputs, work, 0)
+    for position in range(work.count):
+        # Reading one position ahead lets the end of each loop be known before its additions are done.
+        (ones, others), coming = coming, _events(counted, inputs, work, position + 1)
+        if position * 32 < EVENT_ROWS * pitch:  # the next term's rows, two cache lines at a time
+            prefetch(rows, EVENT_ROWS * pitch + position * 32)
+            prefetch(rows, EVENT_ROWS * pitch + position * 32 + 16)
+        total = zero if work.fresh else load_like(work.sums, position * pitch, zero)
+        while ones:
+            total += load_like(rows, lowest_one(ones) * pitch, zero)
+            ones &= ones - 1
+        while others:
+            channel, source = lowest_one(others), work.starts[position] + work.offsets[0]
+            count = cast(inputs, np.float32)[source * EVENT_ROWS + channel]
+            total = fma(load_like(rows, channel * pitch, zero), count, total)
+            others &= others - 1
+        store(work.sums, position * pitch, total)
+
+
+gather_dense = for_lengths(DENSE_PANELS, _sum_scaled)
+_gather_nibbles = for_lengths(NIBBLE_PANELS, _nibbles_of)
+_gather_events = for_lengths(EVENT_PANELS, _events_of)
+
+
+@inline
+def _pass(method: Method, first: int, rows: Rows, weights: Floats) -> Pass:
+    offsets, terms = at(method.offsets, first), min(method.block, method.terms - first)
+    weights = at(weights, first * method.term_rows * method.panel)
+    return Pass(rows.starts, rows.count, offsets, terms, weights, rows.sums, method.panel, first == 0)
+
+
+@inline
+def gather(method: Method, inputs: Bytes, rows: Rows, weights: Floats) -> None:
     for first in range(0, method.terms, method.block):
-        work = _pass(method, first, starts, count, weights, sums)
+        work = _pass(method, first, rows, weights)
         if method.kind == DENSE:
             gather_dense(method.panel, cast(inputs, np.float32), work)
         elif method.kind == BYTE_TABLE:
-            _gather_bytes(method.panel, inputs, work)
+            _sum_bytes(zeros(BYTE_PANEL), inputs, work)
         elif method.kind == NIBBLE_TABLE:
-            _gather_nibbles(method.panel, inputs, work)
+            _gather_nibbles(method.panel, inputs, work, rows.tables)
         else:
-            _collect_events(method.kind == COUNTED_EVENTS, inputs, work, words)
-            _gather_events(method.panel, method.kind == COUNTED_EVENTS, inputs, work, words)
+            _gather_events(rows.lanes, method.kind == COUNTED_EVENTS, inputs, work)
 
 
 @subroutine
-def _add_to_tables(zero: Any, method: Method, inputs: Bytes, work: Pass) -> None:
+def _back_to_bytes(inputs: Bytes, work: Pass) -> None:
+    for position in range(work.count):
+        grad = load_like(work.sums, position * BYTE_PANEL, zeros(BYTE_PANEL))
+        source = at(inputs, work.starts[position])
+        for term in range(work.terms):
+            table = at(work.weights, term * BYTE_ROWS * BYTE_PANEL)
+            add_to(table, _byte_row(source, work.offsets[term], BYTE_PANEL), grad)
+
+
+@subroutine
+def _back_to_nibbles(zero: Any, inputs: Bytes, work: Pass, tables: Floats) -> None:
     panel = length(zero)
+    clear(tables, work.terms * NIBBLE_ROWS * panel)
     for position in range(work.count):
         grad, source = load_like(work.sums, position * panel, zero), at(inputs, work.starts[position])
-        for term in range(work.first, work.stop):
-            table = at(work.weights, term * method.term_rows * panel)
-            if method.kind == BYTE_TABLE:
-                add_to(table, _byte_row(source, work.offsets[term], panel), grad)
-            else:
-                low, high = _nibble_rows(source, work.offsets[term], panel)
-                add_to(table, low, grad)
-                add_to(table, high, grad)
+        for term in range(work.terms):
+            low, high = _nibble_rows(source, work.offsets[term], panel)
+            add_to(at(tables, term * NIBBLE_ROWS * panel), low, grad)
+            add_to(at(tables, term * NIBBLE_ROWS * panel), high, grad)
+    for nibble in range(2 * work.terms):
+        fold_table(zero, 4, at(work.weights, nibble * 4 * panel), panel, at(tables, nibble * 16 * panel))
 
 
 @subroutine
-def _add_to_rows(zero: Any, work: Pass, words: Ints) -> None:
-    panel = length(zero)
-    rows = at(work.weights, work.first * EVENT_ROWS * panel)
+def _back_to_events(zero: Any, inputs: Bytes, work: Pass) -> None:
     for position in range(work.count):
-        grad, word = load_like(work.sums, position * panel, zero), words[position]
-        while word:
-            add_to(rows, lowest_one(word) * panel, grad)
-            word &= word - 1
+        grad, ones = load_like(work.sums, position * work.pitch, zero), _events(False, inputs, work, position)[0]
+        while ones:
+            add_to(work.weights, lowest_one(ones) * work.pitch, grad)
+            ones &= ones - 1
 
 
-_scatter_tables = for_lengths(NIBBLE_PANELS, _add_to_tables)
-_scatter_events = for_lengths(EVENT_PANELS, _add_to_rows)
+_scatter_nibbles = for_lengths(NIBBLE_PANELS, _back_to_nibbles)
+_scatter_events = for_lengths(EVENT_PANELS, _back_to_events)
 
 
 @inline
-def scatter(
-    method: Method, inputs: Bytes, starts: Ints, count: int, weights: Floats, grads: Floats, words: Ints
-) -> None:
-    """The transpose of `gather`: add each position's gradient to the rows of `weights` that it used."""
+def scatter(method: Method, inputs: Bytes, rows: Rows, weights: Floats) -> None:
+    """The transpose of `gather`: add each position's sum, a gradient, to the weights that it used."""
+    panel = method.panel
     if method.kind == DENSE:
         # The same sum as the forward pass, with terms and positions in each other's role.
-        for first in range(0, count, method.block):
-            stop = min(first + method.block, count)
-            work = Pass(method.offsets, method.terms, starts, first, stop, grads, weights, method.panel, False)
-            gather_dense(method.panel, cast(inputs, np.float32), work)
+        for first in range(0, rows.count, method.block):
+            some, grads = min(method.block, rows.count - first), at(rows.sums, first * panel)
+            work = Pass(method.offsets, method.terms, at(rows.starts, first), some, grads, weights, panel, False)
+            gather_dense(panel, cast(inputs, np.float32), work)
         return
     for first in range(0, method.terms, method.block):
-        work = _pass(method, first, starts, count, weights, grads)
-        if method.kind == EVENTS:
-            _collect_events(False, inputs, work, words)
-            _scatter_events(method.panel, work, words)
+        work = _pass(method, first, rows, weights)
+        if method.kind == BYTE_TABLE:
+            _back_to_bytes(inputs, work)
+        elif method.kind == NIBBLE_TABLE:
+            _scatter_nibbles(panel, inputs, work, rows.tables)
         else:
-            _scatter_tables(method.panel, method, inputs, work)
+            _scatter_events(rows.lanes, inputs, work)

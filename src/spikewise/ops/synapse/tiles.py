@@ -16,7 +16,7 @@ from spikewise.ops.jit.pointers import (
     store_word,
     subroutine,
 )
-from spikewise.ops.synapse.sums import TOGETHER, Method
+from spikewise.ops.synapse.sums import NIBBLE_FLOATS, TOGETHER, Method, Rows
 
 WIDEST_WINDOW = 56
 """Bytes along x that one 64-bit word of marks can cover at any alignment."""
@@ -47,19 +47,17 @@ class Grid(NamedTuple):
     tiles: int
 
     def scratch(self, panel: int) -> int:
-        return (self.frames * self.tile + 2 * TOGETHER) * (panel + 6)
+        return NIBBLE_FLOATS + (self.frames * self.tile + 2 * TOGETHER) * (panel + 4)
 
 
 class Tile(NamedTuple):
     first: int
     size: int
-    distinct: int
-    starts: Ints
-    """The input offset of each position whose inputs differ from its left neighbour's."""
+    channel: int
+    rows: Rows
+    """One for each position whose inputs differ from its left neighbour's."""
     slots: Ints
-    """For each frame and position, the entry of `starts` that stands for it."""
-    sums: Floats
-    spare: Ints
+    """For each frame and position, the row that stands for it."""
 
 
 @inline
@@ -77,16 +75,16 @@ def _mark_changes(grid: Grid, method: Method, elements: Bytes, start: int, count
 
 
 @subroutine
-def open_tile(grid: Grid, method: Method, elements: Bytes, index: int, scratch: Floats) -> Tile:
+def open_tile(grid: Grid, method: Method, elements: Bytes, panel: int, index: int, scratch: Floats) -> Tile:
     """List a tile's positions.
 
     Equal inputs give equal sums, so a constant background is computed once for each line.
     """
     first, room = index * grid.tile, grid.frames * grid.tile + 2 * TOGETHER
     count = min(grid.tile, grid.positions - first)
-    starts = cast(at(scratch, room * method.panel), np.int64)
-    slots, spare = at(starts, room), at(starts, 2 * room)
-    marks = cast(spare, np.uint8)
+    sums = at(scratch, NIBBLE_FLOATS)
+    starts = cast(at(sums, room * method.panel), np.int64)
+    slots, marks = at(starts, room), cast(scratch, np.uint8)
     hop, window = grid.x_stride * grid.element_size, (1 << grid.window * grid.element_size) - 1
     distinct = row = 0
     while row < grid.frames * count:
@@ -116,4 +114,6 @@ def open_tile(grid: Grid, method: Method, elements: Bytes, index: int, scratch: 
         row += run
     for extra in range(distinct, distinct + TOGETHER):
         starts[extra] = starts[0]
-    return Tile(first, count, distinct, starts, slots, scratch, spare)
+    channel = panel * method.panel
+    lanes = min(method.panel, grid.channels - channel)
+    return Tile(first, count, channel, Rows(starts, distinct, sums, lanes, scratch), slots)

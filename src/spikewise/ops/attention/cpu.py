@@ -8,13 +8,14 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.launch import Kernel, kernel
-from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, count_ones, inline, signed, subroutine
-from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, where, zeros
+from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, count_ones, inline, signed, subroutine
+from spikewise.ops.jit.vectors import LANES, add_to, clear, load, load_like, store, where, zeros
 from spikewise.ops.synapse.sums import DENSE_PANELS, TOGETHER, Pass, gather_dense, panel_for
 
 TOKEN_MATRICES, SQUARE_MATRICES = 5, 3
@@ -61,7 +62,7 @@ class Head(NamedTuple):
     value_sum: Floats
     row: Floats
     other_row: Floats
-    silent: Floats
+    silent: Ints
     """For each query, its channels without a spike."""
 
 
@@ -91,7 +92,7 @@ def _write(target: Floats, source: Floats, dim: int) -> None:
     for lane in range(0, dim & -LANES, LANES):
         store(target, lane, load(source, lane))
     for channel in range(dim & -LANES, dim):
-        target[channel] = source[channel]
+        store(target, channel, load_like(source, channel, zeros(1)))
 
 
 @subroutine
@@ -112,7 +113,7 @@ def _open_head(job: Job, task: int, scratch: Floats) -> Head:
         value_sum=rows,
         row=at(rows, size),
         other_row=at(rows, 2 * size),
-        silent=at(rows, 3 * size),
+        silent=cast(at(rows, 3 * size), np.int64),
     )
     clear(head.silent, tokens)
     qkv = at(job.qkv, task // heads * tokens * job.token_bytes)
@@ -212,7 +213,7 @@ def _shape(tokens: int, dim: int) -> tuple[Shape, int]:
     size = ceil_div(dim, panel) * panel
     rows = TOKEN_MATRICES * (tokens + TOGETHER) + SQUARE_MATRICES * (size + TOGETHER) + 3
     offsets = torch.arange(tokens + TOGETHER, device="cpu") * size, torch.arange(dim + TOGETHER, device="cpu")
-    return Shape(tokens, panel, size, *offsets), rows * size + tokens
+    return Shape(tokens, panel, size, *offsets), rows * size + 2 * tokens
 
 
 def _launch(work: Kernel, qkv: Tensor, scoring: Scoring, current: Tensor, grad_qkv: Tensor | None) -> None:

@@ -32,6 +32,16 @@ def address(builder: Any, pointer: Any, offset: Any, pointee: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [offset]), pointee.as_pointer())
 
 
+def write(builder: Any, value: Any, pointer: Any, offset: Any, align: int) -> None:
+    """Store `value`, and keep the loop around it as it is written.
+
+    LLVM unrolls no loop that holds assembly, even none. Most loops here are short, and setting up their
+    unrolled forms would take longer than running them.
+    """
+    builder.store(value, address(builder, pointer, offset, value.type), align=align)
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
 @primitive
 def at(typing: Any, pointer: Any, offset: Any) -> Any:
     """The pointer `offset` elements further on."""
@@ -91,7 +101,7 @@ def load_word(typing: Any, pointer: Any, offset: Any) -> Any:
 @primitive
 def store_word(typing: Any, pointer: Any, offset: Any, word: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        builder.store(args[2], address(builder, args[0], args[1], WORD), align=1)
+        write(builder, args[2], args[0], args[1], align=1)
 
     return types.void(pointer, types.intp, types.int64), emit
 

@@ -12,7 +12,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from spikewise.ops.jit.pointers import WORD, address, inline, primitive
+from spikewise.ops.jit.pointers import WORD, address, inline, primitive, write
 
 LANES = 8
 """The length of a vector unless another is asked for. Its spikes make one byte."""
@@ -135,7 +135,7 @@ def load(pointer: Any, offset: int) -> Any:
 @primitive
 def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        builder.store(args[2], address(builder, args[0], args[1], vector.llvm), align=4)
+        write(builder, args[2], args[0], args[1], align=4)
 
     return types.void(pointer, types.intp, vector), emit
 
@@ -211,8 +211,7 @@ def load_bits(typing: Any, pointer: Any, offset: Any, like: Any) -> Any:
 @primitive
 def store_bits(typing: Any, pointer: Any, offset: Any, bits: Any, like: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        kind = ir.IntType(like.length)
-        builder.store(builder.trunc(args[2], kind), address(builder, args[0], args[1], kind), align=1)
+        write(builder, builder.trunc(args[2], ir.IntType(like.length)), args[0], args[1], align=1)
 
     return types.void(pointer, types.intp, types.int64, like), emit
 

@@ -197,8 +197,9 @@ def _hand_over(zero: Any, job: BackwardJob, start: int, total: Floats, sums: Flo
 @inline
 def _line_back(zero: Any, job: BackwardJob, line: int, scratch: Floats) -> None:
     forward, lines, size = job.forward, job.forward.lines, job.forward.lines.size
-    total, carried, spare = at(scratch, 2 * size), at(scratch, 3 * size), cast(at(scratch, 4 * size), np.uint8)
-    routed, charges = at(scratch, 6 * size), at(scratch, 8 * size)  # `routed` has a spare line each side.
+    total, carried = at(scratch, 2 * size), at(scratch, 3 * size)
+    routed, charges = at(scratch, 5 * size), at(scratch, 7 * size)  # `routed` has a spare line each side.
+    spare = cast(at(charges, forward.dynamics.steps * size), np.uint8)
     reached = False  # Behind a max pool, many lines receive no gradient.
     for step in range(forward.dynamics.steps - 1, -1, -1):
         step_line, receives = step * lines.total + line, True
@@ -250,5 +251,5 @@ def fire_backward(
     grad_current, partials = empty(current.shape), lines.new_partials()
     forward, kind = Job(lines, dynamics, current, numbers, bits), (None, "max", "count").index(pool)
     job = BackwardJob(forward, volume, kind, maxima, grad, grad_current, partials)
-    _backward(lines.tasks, job, (8 + dynamics.steps) * lines.size)
+    _backward(lines.tasks, job, (10 + dynamics.steps) * lines.size)
     return grad_current, partials

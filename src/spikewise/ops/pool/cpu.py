@@ -21,7 +21,7 @@ from spikewise.ops.jit.pointers import (
     store_word,
     subroutine,
 )
-from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, where
+from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, store_bits, where, zeros
 from spikewise.ops.pool.reference import pooled_space
 
 
@@ -67,8 +67,11 @@ def _line_start(volume: Volume, item: int, z: int, y: int) -> int:
 def _merge_line(bits: Bytes, start: int, size: int, merged: Bytes) -> None:
     for byte in range(0, size & -8, 8):
         store_word(merged, byte, load_word(merged, byte) | load_word(bits, start + byte))
-    for byte in range(size & -8, size):
-        merged[byte] |= bits[start + byte]
+    if size >= 8:  # An OR may be repeated, so the last word may overlap the others.
+        store_word(merged, size - 8, load_word(merged, size - 8) | load_word(bits, start + size - 8))
+    else:
+        for byte in range(size):
+            store_bits(merged, byte, signed(merged[byte] | bits[start + byte]), zeros(LANES))
 
 
 @subroutine
@@ -85,8 +88,9 @@ def _merge_lines(volume: Volume, bits: Bytes, item: int, z: int, y: int, stop: i
 
 
 @inline
-def _window(merged: Bytes, byte: int, groups: int) -> int:
-    return signed(merged[byte] | merged[byte + groups] | merged[byte + 2 * groups])
+def _windows(merged: Bytes, byte: int, groups: int) -> int:
+    """Eight bytes, each ORed with those of the next two positions."""
+    return load_word(merged, byte) | load_word(merged, byte + groups) | load_word(merged, byte + 2 * groups)
 
 
 @kernel(Job)
@@ -97,9 +101,11 @@ def _max(task: int, jobs: Any, scratch: Floats) -> None:
         item, z, y = _locate(line, _half(depth), _half(height))
         _merge_lines(job.volume, job.bits, item, z, y, _line_start(job.volume, item + 1, 0, 0), merged)
         maxima = at(job.maxima, line * _half(width) * groups)
+        for byte in range(0, width * groups, 8):
+            store_word(merged, byte, _windows(merged, byte, groups))
         for group in range(groups):
             for x in range(_half(width)):
-                maxima[x * groups + group] = _window(merged, 2 * x * groups + group, groups)
+                maxima[x * groups + group] = merged[2 * x * groups + group]
 
 
 @kernel(Job)
@@ -161,41 +167,60 @@ def unpool_counts(volume: Volume, grad: Floats, line: int, routed: Floats) -> No
 
 
 @subroutine
+def _find_winners(own: Bytes, earlier: Bytes, size: int, groups: int, winners: Bytes, room: int) -> None:
+    """For a window that starts at each position, the first spikes at its left, its middle and its right."""
+    for byte in range(0, size, 8):
+        taken = _windows(earlier, byte, groups)
+        for place in range(3):
+            spikes = load_word(own, byte + place * groups)
+            store_word(winners, place * room + byte, spikes & ~taken)
+            taken |= spikes
+
+
+@subroutine
+def _route(
+    volume: Volume, winners: Bytes, room: int, leads: int, maxima: Bytes, grad: Floats, routed: Floats
+) -> None:
+    """Add a line of windows' gradients to one line of spikes."""
+    groups = volume.groups
+    for group in range(groups):
+        # The first window's left is padding, so its middle comes first.
+        add_to(routed, group * LANES, where(leads & ~signed(maxima[group]), load(grad, group * LANES), 0.0))
+        shared = zeros(LANES)  # A window's right is the next one's left.
+        for window in range(group, _half(volume.width) * groups, groups):
+            byte, incoming = 2 * window - group, load(grad, window * LANES)
+            left = signed(winners[byte]) | leads & ~signed(maxima[window])
+            add_to(routed, (byte - groups) * LANES, shared + where(left, incoming, 0.0))
+            add_to(routed, byte * LANES, where(winners[room + byte], incoming, 0.0))
+            shared = where(winners[2 * room + byte], incoming, 0.0)
+        add_to(routed, ((2 * _half(volume.width) - 1) * groups + group) * LANES, shared)
+
+
+@subroutine
 def unpool_maxima(
     volume: Volume, bits: Bytes, maxima: Bytes, grad: Floats, line: int, routed: Floats, scratch: Bytes
 ) -> bool:
-    """The gradient of one line of spikes, and whether it has any. `routed` needs a spare position on either side.
+    """The gradient of one line of spikes, and whether it has any.
 
     As in PyTorch, a window's gradient goes to its first spike, or to its first position if it has none.
+    `routed` needs a spare position on either side, and `scratch` five such lines of bits and five words.
     """
     depth, height, width, groups = volume
     item, z, y = _locate(line, depth, height)
-    start, bordered = line * width * groups, (width + 2) * groups
-    own, earlier, targets = scratch, at(scratch, bordered), at(routed, -groups * LANES)
-    clear(targets, bordered * LANES)
-    clear(own, bordered)
-    _merge_line(bits, start, width * groups, at(own, groups))
-    spiked = receives = 0
-    for byte in range(bordered):
-        spiked |= signed(own[byte])
+    start, size, room = line * width * groups, width * groups, (width + 2) * groups + 8
+    own, earlier, winners = scratch, at(scratch, room), at(scratch, 2 * room)
+    clear(at(routed, -groups * LANES), (width + 2) * groups * LANES)
+    clear(own, room)
+    _merge_line(bits, start, size, at(own, groups))
+    spiked, receives = 0, False
+    for byte in range(0, size, 8):
+        spiked |= load_word(own, groups + byte)
     for window_z in range(z >> 1, min(_half(z) + 1, _half(depth))):
         for window_y in range(y >> 1, min(_half(y) + 1, _half(height))):
             leads = 255 if z == max(2 * window_z - 1, 0) and y == max(2 * window_y - 1, 0) else 0
-            if not leads | spiked:
-                continue
-            _merge_lines(volume, bits, item, window_z, window_y, start, earlier)
-            windows = _pooled_start(volume, item, window_z, window_y)
-            for group in range(groups):
-                for x in range(_half(width)):
-                    window, byte = windows + x * groups + group, 2 * x * groups + group
-                    silent = leads & ~signed(maxima[window])
-                    won = _window(own, byte, groups) & ~_window(earlier, byte, groups)
-                    if silent | won:
-                        receives, incoming = 1, load(grad, window * LANES)
-                        left = won & signed(own[byte]) | (silent if x else 0)
-                        middle = (won & signed(own[byte + groups]) | silent) & ~left
-                        right = won & ~(left | middle)
-                        add_to(targets, byte * LANES, where(left, incoming, 0.0))
-                        add_to(targets, (byte + groups) * LANES, where(middle, incoming, 0.0))
-                        add_to(targets, (byte + 2 * groups) * LANES, where(right, incoming, 0.0))
-    return receives != 0
+            if leads or spiked:
+                receives, first = True, _pooled_start(volume, item, window_z, window_y)
+                _merge_lines(volume, bits, item, window_z, window_y, start, earlier)
+                _find_winners(own, earlier, size, groups, winners, room)
+                _route(volume, winners, room, leads, at(maxima, first), at(grad, first * LANES), routed)
+    return receives

@@ -86,8 +86,6 @@ def time_training(work: Workload, batch: int, peers: Sequence[str], rounds: int)
 def print_race(
     title: str, sides: dict[str, Side], differences: dict[str, float], batch: int, rounds: int
 ) -> None:
-    for warm_up in sides.values():
-        warm_up()
     times = race(sides, rounds)
     print_header(title, ["side", "time a sample", "relative to spikewise", "difference in logits"])
     for side, found in times.items():

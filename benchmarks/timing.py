@@ -20,17 +20,15 @@ def seconds(work: Work, calls: int = 1) -> float:
 
 
 def race(sides: Mapping[str, Work], rounds: int, min_seconds: float = 0.2) -> dict[str, list[float]]:
-    """Seconds a call for each side in each round. The caller has already warmed every side up.
+    """Seconds a call for each side in each round.
 
-    The sides take turns, so that drift falls on all alike. Within its turn a fast side repeats its
-    call for about `min_seconds`.
+    The sides take turns, so that drift falls on all alike. A turn's first call is not counted, because it
+    wins back the caches and pages that the others took. A fast side then repeats for about `min_seconds`.
     """
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, work in sides.items():
-            first = seconds(work)
-            repeats = math.floor(min_seconds / first)
-            times[name].append(seconds(work, repeats) if repeats else first)
+            times[name].append(seconds(work, math.ceil(min_seconds / seconds(work))))
     return times
 
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from spikewise.nn import Chain, Fire, Leaf, Residual, State, XnorAttention
 from spikewise.ops import bits as packing
 from spikewise.ops.attention.cpu import Scoring, attend
-from spikewise.ops.jit.buffers import empty, whole_groups, with_channels
+from spikewise.ops.channels import whole_groups, with_channels
+from spikewise.ops.jit.buffers import empty
 from spikewise.ops.neuron.cpu import Dynamics, fire
 from spikewise.ops.norm.cpu import Lines
 from spikewise.ops.pool.cpu import count_pool, max_pool

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikewise.ops.jit.buffers import ceil_div, empty, split, with_channels
+from spikewise.ops.channels import with_channels
+from spikewise.ops.jit.buffers import ceil_div, empty, split
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import Bytes, Floats
 from spikewise.ops.jit.vectors import LANES, differs, load, store, where

@@ -15,7 +15,7 @@ from torch import Tensor
 from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.launch import Kernel, kernel
 from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, count_ones, inline, signed, subroutine
-from spikewise.ops.jit.vectors import LANES, add_to, clear, load, load_like, store, where, zeros
+from spikewise.ops.jit.vectors import LANES, add_to, clear, load, load_first, store, store_first, where, zeros
 from spikewise.ops.synapse.sums import DENSE_PANELS, TOGETHER, Pass, gather_dense, panel_for
 
 TOKEN_MATRICES, SQUARE_MATRICES = 5, 3
@@ -91,8 +91,9 @@ def _write(target: Floats, source: Floats, dim: int) -> None:
     """Copy a head's channels without touching the next head's."""
     for lane in range(0, dim & -LANES, LANES):
         store(target, lane, load(source, lane))
-    for channel in range(dim & -LANES, dim):
-        store(target, channel, load_like(source, channel, zeros(1)))
+    rest = dim % LANES
+    if rest:
+        store_first(at(target, dim - rest), rest, load_first(at(source, dim - rest), rest, zeros(LANES)))
 
 
 @subroutine

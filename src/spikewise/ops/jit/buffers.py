@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+CPU = torch.device("cpu")
 HUGE = 1 << 20
 CACHE_LINE = 64
 TASK_VECTORS = 4096
@@ -23,7 +23,7 @@ _taking = threading.Lock()
 def empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size < HUGE:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        return torch.empty(shape, dtype=dtype, device=CPU)
     memory = _take(size)
     view = memory[-memory.ctypes.data % CACHE_LINE :]
     weakref.finalize(view, _idle.append, memory).atexit = False
@@ -50,19 +50,8 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def whole_groups(channels: int) -> int:
-    """Rounded up to a multiple of 8, whose spikes make whole bytes."""
-    return channels + 7 & -8
-
-
 def largest_divisor(count: int, limit: int) -> int:
     return next(size for size in range(max(1, min(count, limit)), 0, -1) if count % size == 0)
-
-
-def with_channels(tensor: Tensor, channels: int) -> Tensor:
-    """Contiguous, with the last axis padded by zeros or cut to `channels`."""
-    missing = channels - tensor.shape[-1]
-    return (functional.pad(tensor, (0, missing)) if missing else tensor).contiguous()
 
 
 def split(items: int, vectors_each: int) -> tuple[int, int]:

@@ -25,6 +25,7 @@ from spikewise.ops.jit.buffers import CACHE_LINE
 from spikewise.ops.jit.pointers import WORD, inline, primitive
 
 JOB_BYTES = 1024
+MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 NEVER_COMPILED = {"autograd", "cuda", "reference", "sharing"}
 """Files and folders that no kernel here is made from, so that editing them recompiles nothing."""
 _pool = threading.Lock()  # Numba's fallback threading layer aborts on concurrent launches.
@@ -92,7 +93,7 @@ def _together(function: int, tasks: int, words: int, scratch: int, share: int, t
 
 
 @functools.cache
-def _runner(parallel: bool) -> Any:
+def _runner(parallel: bool, /) -> Any:
     if not parallel:
         return _cached(numba.njit, _alone, types.void(*[types.int64] * 4), nogil=True)
     threads = torch.get_num_threads()
@@ -105,13 +106,20 @@ def _runner(parallel: bool) -> Any:
 class _Workspace(threading.local):
     """A calling thread's memory: the words of its job, then scratch for each thread that works on it."""
 
-    size = 0
+    size = threads = 0
 
-    def reserve(self, size: int) -> None:
-        if size > self.size:
-            memory = np.empty(size + CACHE_LINE, np.uint8)
+    def reserve(self, scratch: int) -> tuple[memoryview, int]:
+        """The job's bytes and their address."""
+        if scratch > self.size:
+            memory = np.empty(JOB_BYTES + scratch + CACHE_LINE, np.uint8)
             memory = memory[-memory.ctypes.data % CACHE_LINE :]
-            self.size, self.bytes, self.address = size, memory.data, memory.ctypes.data
+            self.size, self.job = scratch, (memory.data[:JOB_BYTES], memory.ctypes.data)
+        return self.job
+
+    def use(self, threads: int) -> None:
+        if threads != self.threads:  # Numba keeps its count for each calling thread.
+            numba.set_num_threads(threads)
+            self.threads = threads
 
 
 _workspace = _Workspace()
@@ -158,31 +166,26 @@ class Kernel:
         for index in self.nested:
             values[index : index + 1] = values[index]
         for index, dtype in self.tensors:
-            values[index] = _pointer(values[index], dtype)
-        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+            if (tensor := values[index]) is None:
+                values[index] = 0
+            elif tensor.dtype is dtype and tensor.is_cpu and tensor.is_contiguous():
+                values[index] = tensor.data_ptr()
+            else:
+                found = f"{tensor.dtype} on {tensor.device}"
+                raise TypeError(f"A kernel needs contiguous {dtype} on the CPU, not {found}.")
+        threads = min(torch.get_num_threads(), MOST_THREADS) if tasks > 1 else 1
         share = (4 * scratch // CACHE_LINE + 2) * CACHE_LINE
-        _workspace.reserve(JOB_BYTES + share * threads)
-        self.words.pack_into(_workspace.bytes[:JOB_BYTES], 0, 0, *values)
-        arguments = self.address, tasks, _workspace.address, _workspace.address + JOB_BYTES
-        if min(tasks, threads) > 1 and _pool.acquire(blocking=False):
+        words, address = _workspace.reserve(share * threads)
+        self.words.pack_into(words, 0, 0, *values)
+        if threads > 1 and _pool.acquire(blocking=False):
             try:
-                runner = _runner(parallel=True)
-                numba.set_num_threads(threads)
-                runner(*arguments, share, threads)
+                runner = _runner(True)
+                _workspace.use(threads)
+                runner(self.address, tasks, address, address + JOB_BYTES, share, threads)
             finally:
                 _pool.release()
         else:
-            _runner(parallel=False)(*arguments)
-
-
-def _pointer(tensor: Tensor | None, dtype: torch.dtype) -> int:
-    if tensor is None:
-        return 0
-    if tensor.dtype is not dtype or not tensor.is_cpu or not tensor.is_contiguous():
-        raise TypeError(
-            f"A kernel needs contiguous {dtype} on the CPU, not {tensor.dtype} on {tensor.device}."
-        )
-    return tensor.data_ptr()
+            _runner(False)(self.address, tasks, address, address + JOB_BYTES)
 
 
 class _Announcement(numba.core.event.Listener):
@@ -216,4 +219,4 @@ def kernel(job: type) -> Callable[[Callable[..., None]], Kernel]:
 def compile_imported() -> None:
     for each in _kernels:
         _ = each.address
-    _runner(parallel=False)
+    _runner(False)

@@ -140,6 +140,37 @@ def store(typing: Any, pointer: Any, offset: Any, vector: Any) -> Any:
     return types.void(pointer, types.intp, vector), emit
 
 
+def _first_lanes(context: Any, builder: Any, count: Any, vector: Vector) -> Any:
+    lanes = vector.llvm([float(lane) for lane in range(vector.length)])
+    return builder.fcmp_ordered("<", lanes, _spread(context, builder, count, types.int64, vector))
+
+
+def _call_masked(builder: Any, name: str, vector: Vector, result: Any, operands: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    name = f"llvm.masked.{name}.v{vector.length}f32.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+
+
+@primitive
+def load_first(typing: Any, pointer: Any, count: Any, rest: Any) -> Any:
+    """`rest` with its first `count` lanes from memory. Nothing past them is read."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        mask = _first_lanes(context, builder, args[1], rest)
+        return _call_masked(builder, "load", rest, rest.llvm, [args[0], INT(4), mask, args[2]])
+
+    return rest(pointer, types.int64, rest), emit
+
+
+@primitive
+def store_first(typing: Any, pointer: Any, count: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        mask = _first_lanes(context, builder, args[1], vector)
+        _call_masked(builder, "store", vector, ir.VoidType(), [args[2], args[0], INT(4), mask])
+
+    return types.void(pointer, types.int64, vector), emit
+
+
 @inline
 def add_to(pointer: Any, offset: int, vector: Any) -> None:
     store(pointer, offset, load_like(pointer, offset, vector) + vector)

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from spikewise.ops import bits as packing
-from spikewise.ops.jit.buffers import empty, whole_groups, with_channels
+from spikewise.ops.channels import whole_groups, with_channels
+from spikewise.ops.jit.buffers import empty
 from spikewise.ops.neuron.cpu import Dynamics, fire, fire_backward
 from spikewise.ops.neuron.reference import LIF
 from spikewise.ops.norm.cpu import Batch, Lines, blend_, settle, settle_gradient, sum_powers

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikewise.ops.jit.buffers import empty, split, with_channels
+from spikewise.ops.channels import with_channels
+from spikewise.ops.jit.buffers import empty, split
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import (
     Bytes,

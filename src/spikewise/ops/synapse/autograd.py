@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from spikewise.ops.jit.buffers import with_channels
+from spikewise.ops.channels import with_channels
 from spikewise.ops.layout import to_channels_first, to_channels_last
 from spikewise.ops.synapse import reference
 from spikewise.ops.synapse.cpu import Plan, packed_spikes
@@ -14,8 +14,7 @@ from spikewise.ops.synapse.reference import FedBy, Synapse
 
 WIDEST_DENSE = 4
 """PyTorch's dense convolutions are slow only when there are very few input channels."""
-import os
-FEWEST_PRODUCTS = int(os.environ.get("FP",1 << 23))
+FEWEST_PRODUCTS = 1 << 23
 """Below this, PyTorch finishes a linear map before the kernels have laid out its weights."""
 LARGE_CURRENT, CHEAP_TAPS = 1 << 24, 27
 
@@ -67,11 +66,15 @@ class _Transmit(torch.autograd.Function):
 
 def _input_gradient(grad: Tensor, weight: Tensor, synapse: Synapse, space: torch.Size) -> Tensor:
     """Gradients are dense. PyTorch's convolutions run near the machine's peak, but not always its products."""
-    if not synapse.kernel:
-        plan = Plan.of(synapse, weight.shape[0], weight.shape[1], "values")
+    plan = Plan.of(synapse, weight.shape[0], weight.shape[1], "values")
+    if not synapse.kernel:  # Each output's weights are already a row.
         panels = with_channels(weight, plan.panels * plan.panel).unflatten(1, (-1, plan.panel))
-        current = plan.respond(grad.contiguous(), panels.transpose(0, 1).contiguous())
-        return with_channels(current, plan.out_channels)
+        rows = panels.transpose(0, 1).contiguous()
+        return with_channels(plan.respond(grad.contiguous(), rows), plan.out_channels)
+    same_size = synapse.stride == 1 and all(size % 2 for size in synapse.kernel)
+    if same_size and grad.shape[:2] == (1, 1):  # PyTorch may give a lone image to a far slower routine.
+        rows = plan.lay_out(weight.transpose(0, 1).flip(tuple(range(2, weight.ndim))))
+        return with_channels(plan.respond(grad.contiguous(), rows), plan.out_channels)
     lost = [(size - taps % 2) % synapse.stride for size, taps in zip(space, synapse.kernel, strict=True)]
     dims = len(space)
     maps = torch.convolution(

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from spikewise.errors import SpikewiseError
 from spikewise.ops.bits import pack, unpack
-from spikewise.ops.jit.buffers import ceil_div, empty, whole_groups, with_channels
+from spikewise.ops.channels import whole_groups, with_channels
+from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics
 from spikewise.ops.synapse import kernels, rows, sums, tiles
@@ -47,12 +48,9 @@ KINDS = {
 }
 # Measured crossovers. They depend on a layer's shape alone, never on the data.
 WIDEST_BYTE_TABLE = 8
-import os
-WIDEST_NIBBLE_TABLE = int(os.environ.get("WN",32))
-import os
-NARROWEST_COUNTED_EVENTS = int(os.environ.get("NC",64))
-import os
-TILE_ROWS = int(os.environ.get("TR",384))
+WIDEST_NIBBLE_TABLE = 32
+NARROWEST_COUNTED_EVENTS = 64
+TILE_ROWS = 384
 GRADIENT_TASKS = 16
 GRADIENT_FLOATS = 1 << 21
 NO_NEURON = Dynamics(0)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from spikewise.ops.jit.buffers import ceil_div, empty, whole_groups
+from spikewise.ops.channels import whole_groups
+from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import Floats, at, inline
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, zeros

@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -68,6 +69,8 @@ def test_a_link_to_a_file_that_is_not_fetched_yet_is_kept(tmp_path):
 
 @pytest.mark.slow
 def test_an_ascii_locale_gives_utf8_and_no_heavy_package_is_imported():
+    settings = {"width": 16, "heads": 2, "levels": True}  # as a study's default model is built
+    save_model(Path("model.safetensors"), untrained(name="vt-snn-xnor", settings=settings))
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-X", "importtime", "-c", "from spikewise.cli.app import main; main()"]
     command += ["predict", "model.safetensors", "images", "--out", "-"]

@@ -17,7 +17,8 @@ _SPAN = 0.05  # voxels up to this share below a level fire in later steps
 def build_levels(channels: int, width: int, synapse: Synapse, neuron: Neuron) -> Leaf:
     """`width` levels for each channel. Until `set_levels`, they are spread evenly from 0 to 1."""
     leaf = Leaf(channels, width * channels, synapse, bias=True, norm=False, neuron=neuron, pool="count")
-    _place(leaf, _shares(leaf))
+    if not leaf.weight.is_meta:  # Arithmetic there imports PyTorch's compiler, which takes over a second.
+        _place(leaf, _shares(leaf))
     return leaf.requires_grad_(False)
 
 

@@ -65,8 +65,9 @@ class Leaf(Fusable):
 
             fire, norm, synapse = self.fire, self.norm, self.synapse
             fusable = state is None and fire is not None and fire.is_built_in and is_plain_norm(norm)
-            bias, moved_bias = (None, self.bias) if fusable and norm is not None else (self.bias, None)
-            respond = partial(transmit_fused, inputs, weight, bias, synapse, self.fed_by)
+            into_norm = fusable and norm is not None
+            bias, moved_bias = (None, self.bias) if into_norm else (self.bias, None)
+            respond = partial(transmit_fused, inputs, weight, bias, synapse, self.fed_by, into_norm)
             current = respond()
             if fusable and fire is not None:
                 again = respond if is_worth_repeating(current, weight, synapse) else None

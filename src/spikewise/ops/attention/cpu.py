@@ -1,4 +1,4 @@
-"""α-XNOR attention on packed spikes, forward and backward. A task is one head of one step of one sample.
+"""α-XNOR attention on packed spikes, forward and backward. An item is one head of one step of one sample.
 
 With P = KᵀV and s = Σv, token i receives k·(qP + α·((d − |q|)·s − (1 − q)P)) + b·s. A head's matrices
 are so small that dense products beat any search for spikes.
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikewise.ops.jit.buffers import ceil_div, empty
+from spikewise.ops.jit.buffers import ceil_div, empty, largest_divisor
 from spikewise.ops.jit.launch import Kernel, kernel
 from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, count_ones, inline, signed, subroutine
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, load_first, store, store_first, where, zeros
@@ -44,6 +44,7 @@ class Job(NamedTuple):
     shape: Shape
     qkv: Bytes
     token_bytes: int
+    each: int
     current: Floats
     """Written by the forward pass. For the backward pass, its gradient."""
     grad_qkv: Floats
@@ -97,7 +98,7 @@ def _write(target: Floats, source: Floats, dim: int) -> None:
 
 
 @subroutine
-def _open_head(job: Job, task: int, scratch: Floats) -> Head:
+def _open_head(job: Job, item: int, scratch: Floats) -> Head:
     heads, dim, tokens, size = job.scoring.heads, job.scoring.dim, job.shape.tokens, job.shape.size
     long, square = (tokens + TOGETHER) * size, (size + TOGETHER) * size
     squares = at(scratch, TOKEN_MATRICES * long)
@@ -117,12 +118,12 @@ def _open_head(job: Job, task: int, scratch: Floats) -> Head:
         silent=cast(at(rows, 3 * size), np.int64),
     )
     clear(head.silent, tokens)
-    qkv = at(job.qkv, task // heads * tokens * job.token_bytes)
+    qkv = at(job.qkv, item // heads * tokens * job.token_bytes)
     for part in range(3):
         matrix = at(scratch, part * long)
         clear(at(matrix, tokens * size), TOGETHER * size)
         for lane in range(0, size, LANES):
-            first, count = (part * heads + task % heads) * dim + lane, min(LANES, dim - lane)
+            first, count = (part * heads + item % heads) * dim + lane, min(LANES, dim - lane)
             if count <= 0:
                 first, count = 1, 0
             for token in range(tokens):
@@ -137,12 +138,12 @@ def _open_head(job: Job, task: int, scratch: Floats) -> Head:
     return head
 
 
-@kernel(Job)
-def _attend(task: int, jobs: Any, scratch: Floats) -> None:
-    job, tokens, size = jobs[0], jobs[0].shape.tokens, jobs[0].shape.size
+@subroutine
+def _head_forward(job: Job, item: int, scratch: Floats) -> None:
+    tokens, size = job.shape.tokens, job.shape.size
     heads, dim, alpha, gain, shift = job.scoring
-    head = _open_head(job, task, scratch)
-    pair_sum, current = head.row, at(job.current, (task // heads * tokens * heads + task % heads) * dim)
+    head = _open_head(job, item, scratch)
+    pair_sum, current = head.row, at(job.current, (item // heads * tokens * heads + item % heads) * dim)
     _sum_rows(head.pairs, dim, size, pair_sum)
     _multiply(job, head.queries, False, head.pairs, head.product)
     for token in range(tokens):
@@ -155,9 +156,9 @@ def _attend(task: int, jobs: Any, scratch: Floats) -> None:
 
 
 @subroutine
-def _write_gradient(job: Job, task: int, part: int, product: Floats) -> None:
+def _write_gradient(job: Job, item: int, part: int, product: Floats) -> None:
     heads, dim, tokens = job.scoring.heads, job.scoring.dim, job.shape.tokens
-    target = at(job.grad_qkv, ((3 * (task // heads) * tokens + part) * heads + task % heads) * dim)
+    target = at(job.grad_qkv, ((3 * (item // heads) * tokens + part) * heads + item % heads) * dim)
     for token in range(tokens):
         _write(at(target, 3 * token * heads * dim), at(product, token * job.shape.size), dim)
 
@@ -174,13 +175,13 @@ def _score(job: Job, head: Head, pairs: Floats, total: Floats) -> None:
             head.transposed[value * size + key] = head.square[key * size + value]
 
 
-@kernel(Job)
-def _attend_backward(task: int, jobs: Any, scratch: Floats) -> None:
-    job, tokens, size = jobs[0], jobs[0].shape.tokens, jobs[0].shape.size
+@subroutine
+def _head_backward(job: Job, item: int, scratch: Floats) -> None:
+    tokens, size = job.shape.tokens, job.shape.size
     heads, dim, alpha, gain, shift = job.scoring
-    head = _open_head(job, task, scratch)
+    head = _open_head(job, item, scratch)
     grad_sum, grad_value_sum = head.row, head.other_row
-    grads = at(job.current, (task // heads * tokens * heads + task % heads) * dim)
+    grads = at(job.current, (item // heads * tokens * heads + item % heads) * dim)
     clear(head.grads, (tokens + TOGETHER) * size)
     clear(head.transposed, dim * size)
     clear(grad_value_sum, size)
@@ -194,17 +195,29 @@ def _attend_backward(task: int, jobs: Any, scratch: Floats) -> None:
 
     _score(job, head, head.pairs, head.value_sum)
     _multiply(job, head.grads, False, head.transposed, head.product)
-    _write_gradient(job, task, 0, head.product)
+    _write_gradient(job, item, 0, head.product)
 
     _multiply(job, head.queries, True, head.grads, head.pairs)
     _score(job, head, head.pairs, grad_sum)
     _multiply(job, head.values, False, head.transposed, head.product)
-    _write_gradient(job, task, 1, head.product)
+    _write_gradient(job, item, 1, head.product)
     _multiply(job, head.keys, False, head.square, head.product)
     for token in range(tokens):
         for lane in range(0, dim, LANES):
             add_to(head.product, token * size + lane, load(grad_value_sum, lane))
-    _write_gradient(job, task, 2, head.product)
+    _write_gradient(job, item, 2, head.product)
+
+
+@kernel(Job)
+def _attend(task: int, jobs: Any, scratch: Floats) -> None:
+    for item in range(task * jobs[0].each, (task + 1) * jobs[0].each):
+        _head_forward(jobs[0], item, scratch)
+
+
+@kernel(Job)
+def _attend_backward(task: int, jobs: Any, scratch: Floats) -> None:
+    for item in range(task * jobs[0].each, (task + 1) * jobs[0].each):
+        _head_backward(jobs[0], item, scratch)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -220,7 +233,10 @@ def _shape(tokens: int, dim: int) -> tuple[Shape, int]:
 def _launch(work: Kernel, qkv: Tensor, scoring: Scoring, current: Tensor, grad_qkv: Tensor | None) -> None:
     steps, batch, *space, token_bytes = qkv.shape
     shape, scratch = _shape(math.prod(space), scoring.dim)
-    work(steps * batch * scoring.heads, Job(scoring, shape, qkv, token_bytes, current, grad_qkv), scratch)
+    # Neighbouring heads share cache lines, so one thread takes as many as still leaves work for the others.
+    items = steps * batch * scoring.heads
+    each = largest_divisor(scoring.heads, items // torch.get_num_threads())
+    work(items // each, Job(scoring, shape, qkv, token_bytes, each, current, grad_qkv), scratch)
 
 
 def attend(qkv: Tensor, scoring: Scoring) -> Tensor:

@@ -21,6 +21,7 @@ RUNNING = Batch(None, 0, 0)
 
 
 class _Settings(NamedTuple):
+    channels: int
     norm: Any
     dynamics: Dynamics
     pool: Pool | None
@@ -36,9 +37,13 @@ def norm_fire_pool(
     synapse_bias: Tensor | None = None,
     recompute: Callable[[], Tensor] | None = None,
 ) -> Tensor:
-    """A norm takes `synapse_bias` into its shift. If the backward pass can `recompute` the current, it will."""
+    """A norm takes `synapse_bias` into its shift, and ignores channels of padding.
+
+    Given `recompute`, the backward pass makes the current again instead of keeping it.
+    """
     parameters = (None, None) if norm is None else (norm.weight, norm.bias)
-    settings = _Settings(norm, Dynamics.of(neuron, steps), pool, recompute)
+    channels = current.shape[-1] if norm is None else norm.num_features
+    settings = _Settings(channels, norm, Dynamics.of(neuron, steps), pool, recompute)
     return _NormFirePool.apply(current.float(), *parameters, synapse_bias, settings)
 
 
@@ -55,7 +60,7 @@ def _batch(lines: Lines, current: Tensor, norm: Any) -> Batch:
 class _NormFirePool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, current: Tensor, weight: Any, bias: Any, added: Any, settings: _Settings) -> Tensor:
-        (norm, dynamics, pool, recompute), channels = settings, current.shape[-1]
+        (channels, norm, dynamics, pool, recompute), given = settings, current.shape[-1]
         current, numbers = with_channels(current, whole_groups(channels)), None
         lines = Lines.of(current.shape, pool is not None)
         if norm is not None:
@@ -64,7 +69,7 @@ class _NormFirePool(torch.autograd.Function):
         spikes = fire(lines, current, dynamics, numbers, packed=pool is not None)
         maxima = max_pool(spikes) if pool == "max" else None
         ctx.save_for_backward(None if recompute else current, None if maxima is None else spikes, maxima)
-        ctx.kept = settings, lines, numbers
+        ctx.kept = settings, lines, numbers, given
         if pool == "count":
             return count_pool(spikes, channels)
         return with_channels(spikes, channels) if maxima is None else packing.unpack(maxima, channels)
@@ -72,8 +77,8 @@ class _NormFirePool(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (current, bits, maxima), channels = ctx.saved_tensors, grad.shape[-1]
-        (_, dynamics, pool, recompute), lines, numbers = ctx.kept
+        current, bits, maxima = ctx.saved_tensors
+        (channels, _, dynamics, pool, recompute), lines, numbers, given = ctx.kept
         if current is None:
             current = with_channels(recompute(), lines.channels)
         grad = with_channels(grad, lines.channels)
@@ -88,4 +93,4 @@ class _NormFirePool(torch.autograd.Function):
         blend_(lines, grad, current, numbers)
         grad_bias, grad_weight, grad_added = grads.unbind()
         grad_added = grad_added if ctx.needs_input_grad[3] else None
-        return with_channels(grad, channels), grad_weight, grad_bias, grad_added, None
+        return with_channels(grad, given), grad_weight, grad_bias, grad_added, None

@@ -20,8 +20,9 @@ LARGE_CURRENT, CHEAP_TAPS = 1 << 24, 27
 
 
 def transmit_fused(
-    inputs: Tensor, weight: Tensor, bias: Tensor | None, synapse: Synapse, fed_by: FedBy
+    inputs: Tensor, weight: Tensor, bias: Tensor | None, synapse: Synapse, fed_by: FedBy, padded: bool
 ) -> Tensor:
+    """With `padded`, the current may keep the extra channels that make whole vectors."""
     out_channels, in_channels = weight.shape[:2]
     if synapse.groups > 1 or (synapse.kernel and fed_by != "spikes" and in_channels > WIDEST_DENSE):
         return reference.transmit(inputs, weight, bias, synapse)
@@ -30,7 +31,7 @@ def transmit_fused(
         if fed_by == "spikes":
             packed_spikes(inputs)  # A broken promise is refused at every size.
         return reference.transmit(inputs.float(), weight, bias, synapse)
-    return _Transmit.apply(inputs.float(), weight, bias, plan)
+    return _Transmit.apply(inputs.float(), weight, bias, plan, padded)
 
 
 def is_worth_repeating(current: Tensor, weight: Tensor, synapse: Synapse) -> bool:
@@ -42,30 +43,34 @@ def is_worth_repeating(current: Tensor, weight: Tensor, synapse: Synapse) -> boo
 
 class _Transmit(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, padded: bool) -> Tensor:
         compact = plan.compact(inputs)
         ctx.save_for_backward(compact if compact.dtype == torch.uint8 else inputs, weight)
         ctx.plan = plan
         shift = None if bias is None else with_channels(bias, plan.width)
-        return with_channels(plan.respond(compact, plan.lay_out(weight), shift=shift), plan.out_channels)
+        current = plan.respond(compact, plan.lay_out(weight), shift=shift)
+        return current if padded else with_channels(current, plan.out_channels)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), plan = ctx.saved_tensors, ctx.plan
-        for_inputs, for_weight, for_bias, _ = ctx.needs_input_grad
+        for_inputs, for_weight, for_bias = ctx.needs_input_grad[:3]
         if inputs.dtype != torch.uint8:  # Counts are too many to add their gradients one by one.
             plan = Plan.of(plan.synapse, plan.in_channels, plan.out_channels, "values")
         return (
             _input_gradient(grad, weight, plan.synapse, inputs.shape[2:-1]) if for_inputs else None,
             plan.weight_gradient(plan.compact(inputs), grad) if for_weight else None,
-            grad.flatten(0, -2).sum(0) if for_bias else None,
+            grad.flatten(0, -2).sum(0)[: plan.out_channels] if for_bias else None,
+            None,
             None,
         )
 
 
 def _input_gradient(grad: Tensor, weight: Tensor, synapse: Synapse, space: torch.Size) -> Tensor:
     """Gradients are dense. PyTorch's convolutions run near the machine's peak, but not always its products."""
+    if extra := grad.shape[-1] - weight.shape[0]:
+        weight = torch.cat([weight, weight.new_zeros(extra, *weight.shape[1:])])
     plan = Plan.of(synapse, weight.shape[0], weight.shape[1], "values")
     if not synapse.kernel:  # Each output's weights are already a row.
         panels = with_channels(weight, plan.panels * plan.panel).unflatten(1, (-1, plan.panel))

@@ -17,6 +17,7 @@ from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics
 from spikewise.ops.synapse import kernels, rows, sums, tiles
+from spikewise.ops.synapse.border import bordered_bytes
 from spikewise.ops.synapse.reference import FedBy, Synapse
 from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Method
 from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS
@@ -50,7 +51,9 @@ KINDS = {
 WIDEST_BYTE_TABLE = 8
 WIDEST_NIBBLE_TABLE = 32
 NARROWEST_COUNTED_EVENTS = 64
-TILE_ROWS = 384
+TILE_ROWS, FEWEST_SPLIT_ROWS = 384, 96
+SHARED_FLOATS = 1 << 16
+"""Weights of which every thread can keep a copy in its own cache."""
 GRADIENT_TASKS = 16
 GRADIENT_FLOATS = 1 << 21
 NO_NEURON = Dynamics(0)
@@ -182,11 +185,11 @@ class Plan:
         return rows.rows_to_weight(partials, self.layout, self.synapse.kernel)
 
     def _launch(self, job: kernels.Job) -> None:
-        kernels.respond(self.panels * job.grid.tiles, job, job.grid.scratch(self.panel))
+        grid = job.grid
+        kernels.respond(self.panels // grid.panels_each * grid.tiles, job, grid.scratch(self.panel))
 
     def _padded(self, inputs: Tensor) -> Tensor:
-        padded = _pad(inputs, self.synapse.padding) if self.synapse.kernel else inputs
-        return padded if padded.dtype == torch.uint8 else padded.view(torch.uint8)
+        return bordered_bytes(inputs, self.synapse.padding)
 
 
 def packed_spikes(inputs: Tensor) -> Tensor:
@@ -206,18 +209,6 @@ def checked_membrane(membrane: Tensor | None, shape: tuple[int, ...]) -> Tensor 
             "Index the state as you index the batch."
         )
     return None if membrane is None else membrane.contiguous()
-
-
-def _pad(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
-    if not any(padding):
-        return inputs
-    sizes = list(zip(inputs.shape[2:-1], padding, strict=True))
-    shape = (*inputs.shape[:2], *(size + 2 * edge for size, edge in sizes), inputs.shape[-1])
-    padded = empty((math.prod(shape) + tiles.SLACK,), inputs.dtype).zero_()[: -tiles.SLACK].view(shape)
-    inside = padded[:, :, *(slice(edge, edge + size) for size, edge in sizes)]
-    # Masking by a product leaves both 0.0 and -0.0. Adding 0 makes them one background, byte for byte.
-    torch.add(inputs.detach(), 0, out=inside)
-    return padded
 
 
 @functools.lru_cache(maxsize=1024)
@@ -243,7 +234,11 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
     ):
         window = 0
     count = ceil_div(positions, max(1, TILE_ROWS // frames))
-    count += count * plan.panels % 2 if frames * positions >= 96 else 0  # work for two threads
+    # Threads that write neighbouring panels of the same positions would fight over cache lines.
+    few_weights = plan.panels * plan.panel * plan.layout.taps * plan.layout.tap_rows <= SHARED_FLOATS
+    panels_each = plan.panels if few_weights else 1
+    if frames * positions >= FEWEST_SPLIT_ROWS:
+        count += count * (plan.panels // panels_each) % 2  # an even number of tasks
     tile = ceil_div(positions, count)
     (depth, height, width), (z_stride, y_stride, x_stride) = size, (hop * synapse.stride for hop in strides)
     grid = Grid(
@@ -262,6 +257,7 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         plan.width,
         tile,
         ceil_div(positions, tile),
+        panels_each,
     )
     term_rows, block = KINDS[plan.kind].term_rows, KINDS[plan.kind].block(plan.panel)
     spare = functional.pad(offsets, (0, sums.TOGETHER))  # The dense gradient reads six terms at a time.

@@ -87,8 +87,12 @@ def _repeat_spikes(zero: Any, job: Job, first: int, lanes: int, count: int) -> N
         for lane in range(0, lanes, length(zero)):
             bits = at(job.bits, step * job.grid.positions * groups + (first + lane >> 3))
             spikes = load_bits(bits, 0, zero)
-            for position in range(1, count):
-                store_bits(bits, position * groups, spikes, zero)
+            if groups == 1:  # Written like this, it becomes a `memset`.
+                for position in range(count):
+                    bits[position] = spikes
+            else:
+                for position in range(1, count):
+                    store_bits(bits, position * groups, spikes, zero)
 
 
 @subroutine
@@ -114,13 +118,14 @@ _write_current, _write_spikes = (for_lengths((LANES, WIDE), each) for each in (_
 @kernel(Job)
 def respond(task: int, jobs: Any, scratch: Floats) -> None:
     job, method = jobs[0], jobs[0].method
-    panel, index = divmod(task, job.grid.tiles)
-    tile = open_tile(job.grid, method, job.inputs, panel, index, scratch)
-    gather(method, job.inputs, tile.rows, at(job.weights, tile.channel * method.terms * method.term_rows))
-    if job.dynamics.steps:
-        _write_spikes(widest(tile.rows.lanes), job, tile)
-    else:
-        _write_current(widest(tile.rows.lanes), job, tile)
+    run, index = divmod(task, job.grid.tiles)
+    for panel in range(run * job.grid.panels_each, (run + 1) * job.grid.panels_each):
+        tile = open_tile(job.grid, method, job.inputs, panel, index, scratch)
+        gather(method, job.inputs, tile.rows, at(job.weights, tile.channel * method.terms * method.term_rows))
+        if job.dynamics.steps:
+            _write_spikes(widest(tile.rows.lanes), job, tile)
+        else:
+            _write_current(widest(tile.rows.lanes), job, tile)
 
 
 class GradientJob(NamedTuple):

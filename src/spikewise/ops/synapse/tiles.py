@@ -20,8 +20,6 @@ from spikewise.ops.synapse.sums import NIBBLE_FLOATS, TOGETHER, Method, Rows
 
 WIDEST_WINDOW = 56
 """Bytes along x that one 64-bit word of marks can cover at any alignment."""
-SLACK = 128
-"""Bytes that the comparison of windows may read past the end of a padded input."""
 
 
 class Grid(NamedTuple):
@@ -45,6 +43,8 @@ class Grid(NamedTuple):
     """Of the output: a multiple of 8."""
     tile: int
     tiles: int
+    panels_each: int
+    """In a task of the forward pass."""
 
     def scratch(self, panel: int) -> int:
         return NIBBLE_FLOATS + (self.frames * self.tile + 2 * TOGETHER) * (panel + 4)

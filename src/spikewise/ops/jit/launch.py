@@ -26,7 +26,7 @@ from spikewise.ops.jit.pointers import WORD, inline, primitive
 
 JOB_BYTES = 1024
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-NEVER_COMPILED = {"autograd", "cuda", "reference", "sharing"}
+NEVER_COMPILED = {"autograd", "cuda", "reference", "sharing", "transpose"}
 """Files and folders that no kernel here is made from, so that editing them recompiles nothing."""
 _pool = threading.Lock()  # Numba's fallback threading layer aborts on concurrent launches.
 

@@ -21,13 +21,9 @@ WIDE = 2 * LANES
 INT = ir.IntType(32)
 
 
-def _register_floats() -> int:
-    features = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
-    return 32 * 16 if "+avx512f" in features else 16 * 8  # NEON's 32 of 4 hold as many as AVX2's 16 of 8.
-
-
-REGISTER_FLOATS = _register_floats()
-"""What all vector registers hold. It sets how many channels are summed at once, and never a result."""
+_FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()  # type: ignore[attr-defined]
+REGISTER_LANES, REGISTER_FLOATS = (16, 32 * 16) if "+avx512f" in _FEATURES else (8, 16 * 8)
+"""In one vector register, and in all of them. NEON's 32 registers of 4 count as AVX2's 16 of 8."""
 
 
 class Vector(types.Type):

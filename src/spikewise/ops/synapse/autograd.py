@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from spikewise.ops.channels import with_channels
-from spikewise.ops.layout import to_channels_first, to_channels_last
 from spikewise.ops.synapse import reference
 from spikewise.ops.synapse.cpu import Plan, packed_spikes
 from spikewise.ops.synapse.reference import FedBy, Synapse
+from spikewise.ops.synapse.transpose import input_gradient
 
 WIDEST_DENSE = 4
 """PyTorch's dense convolutions are slow only when there are very few input channels."""
@@ -59,38 +59,9 @@ class _Transmit(torch.autograd.Function):
         if inputs.dtype != torch.uint8:  # Counts are too many to add their gradients one by one.
             plan = Plan.of(plan.synapse, plan.in_channels, plan.out_channels, "values")
         return (
-            _input_gradient(grad, weight, plan.synapse, inputs.shape[2:-1]) if for_inputs else None,
+            input_gradient(grad, weight, plan.synapse, inputs.shape[2:-1]) if for_inputs else None,
             plan.weight_gradient(plan.compact(inputs), grad) if for_weight else None,
             grad.flatten(0, -2).sum(0)[: plan.out_channels] if for_bias else None,
             None,
             None,
         )
-
-
-def _input_gradient(grad: Tensor, weight: Tensor, synapse: Synapse, space: torch.Size) -> Tensor:
-    """Gradients are dense. PyTorch's convolutions run near the machine's peak, but not always its products."""
-    if extra := grad.shape[-1] - weight.shape[0]:
-        weight = torch.cat([weight, weight.new_zeros(extra, *weight.shape[1:])])
-    plan = Plan.of(synapse, weight.shape[0], weight.shape[1], "values")
-    if not synapse.kernel:  # Each output's weights are already a row.
-        panels = with_channels(weight, plan.panels * plan.panel).unflatten(1, (-1, plan.panel))
-        rows = panels.transpose(0, 1).contiguous()
-        return with_channels(plan.respond(grad.contiguous(), rows), plan.out_channels)
-    same_size = synapse.stride == 1 and all(size % 2 for size in synapse.kernel)
-    if same_size and grad.shape[:2] == (1, 1):  # PyTorch may give a lone image to a far slower routine.
-        rows = plan.lay_out(weight.transpose(0, 1).flip(tuple(range(2, weight.ndim))))
-        return with_channels(plan.respond(grad.contiguous(), rows), plan.out_channels)
-    lost = [(size - taps % 2) % synapse.stride for size, taps in zip(space, synapse.kernel, strict=True)]
-    dims = len(space)
-    maps = torch.convolution(
-        to_channels_first(grad),
-        weight,
-        None,
-        [synapse.stride] * dims,
-        synapse.padding,
-        [1] * dims,
-        True,
-        lost,
-        1,
-    )
-    return to_channels_last(maps, len(grad))

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import spikewise as sw
-from spikewise.nn import LIF, Leaf, Sigmoid, Synapse, reference_path
+from spikewise.nn import LIF, Leaf, Residual, Sigmoid, Synapse, reference_path
 from spikewise.ops.jit import buffers
+from spikewise.ops.synapse import autograd, transpose
 from tests.exact import inputs_for, make_exact
 
 CUBE, SQUARE = Synapse((3, 3, 3)), Synapse((3, 3))
@@ -28,6 +29,8 @@ CASES = {
     "strided projection": (128, 64, Synapse((1, 1), 2), "counts", None, (5, 6)),
     "counted events": (132, 96, Synapse(), "counts", None, (7, 5)),
     "dense counts": (64, 48, Synapse(), "counts", None, (7, 5)),
+    "events, a narrower last panel": (70, 150, Synapse(), "spikes", None, (9, 13)),
+    "wide dense": (20, 136, Synapse(), "values", None, (9, 13)),
     "depthwise": (12, 12, Synapse((7, 7), groups=12), "spikes", None, (8, 8)),
 }
 
@@ -36,6 +39,7 @@ CASES = {
 def poisoned_buffers(monkeypatch):
     """Whatever a kernel fails to write shows up as NaN."""
     monkeypatch.setattr(buffers, "HUGE", 1 << 62)
+    monkeypatch.setattr(autograd, "FEWEST_PRODUCTS", 0)  # or PyTorch would take these small linear maps
     torch.use_deterministic_algorithms(True, warn_only=True)  # Makes torch.empty fill with NaN.
     yield
     torch.use_deterministic_algorithms(False)
@@ -86,6 +90,62 @@ def test_a_constant_input_is_convolved_once(steps, training):
     leaf, inputs = build(*CASES["first stage"], steps=1)
     spikes = assert_matches_reference(leaf.train(training), inputs, steps)
     assert torch.equal(spikes, leaf(inputs.expand(steps, *inputs.shape[1:])))
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("case", ["first stage", "byte table", "byte table, odd widths"])
+def test_large_tensors_are_made_again_and_in_parts(case, training, monkeypatch):
+    monkeypatch.setattr(autograd, "LARGE_CURRENT", 0)
+    monkeypatch.setattr(transpose, "PART_BYTES", 1)
+    leaf, inputs = build(*CASES[case])
+    assert_matches_reference(leaf.train(training), inputs)
+    outputs = leaf(inputs)
+    assert not any(kept is not None and kept.is_floating_point() for kept in outputs.grad_fn.saved_tensors)
+    first, second = (torch.autograd.grad(outputs.sum(), leaf.weight, retain_graph=True) for _ in range(2))
+    assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("case", ["first stage", "nibble table", "events, 32 wide"])
+def test_a_lone_image(case):
+    leaf, inputs = build(*CASES[case])
+    assert_matches_reference(leaf.train(), inputs[:1, 1:])
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_small_linear_maps_are_left_to_pytorch(training, monkeypatch):
+    monkeypatch.undo()
+    leaf, inputs = build(*CASES["counted events"])
+    assert_matches_reference(leaf.train(training), inputs)
+    with pytest.raises(sw.SpikewiseError, match="other than 0 and 1"):
+        Leaf(8, 8, fed_by="spikes")(torch.full((1, 2, 8), 2.0))
+
+
+def test_batch_statistics_survive_a_large_mean():
+    torch.manual_seed(0)
+    leaf, inputs = Leaf(1, 8), 1000 + torch.randn(4, 3, 5000, 1)
+    leaf.norm.momentum = 1.0
+    leaf(inputs)
+    variance, mean = torch.var_mean((inputs.double() @ leaf.weight.double().T).flatten(0, -2), 0)
+    assert_close((leaf.norm.running_mean, leaf.norm.running_var), (mean.float(), variance.float()), rtol=1e-4, atol=0)
+
+
+def test_a_norm_of_ones_own_is_not_bypassed():
+    leaf, inputs = build(*CASES["nibble table"])
+    leaf.norm = torch.nn.LayerNorm(40)
+    assert_matches_reference(leaf.train(), inputs)
+
+
+@pytest.mark.parametrize("neuron", [LIF(), None])
+@pytest.mark.parametrize(("width", "outputs"), [(16, 16), (13, 13), (16, 1)])
+def test_a_frozen_residual_adds_as_it_writes(width, outputs, neuron):
+    torch.manual_seed(0)
+    inputs = inputs_for("counts", 3, 2, 5, 6, width)
+    branch = Leaf(width, 24, fed_by="counts"), Leaf(24, outputs, SQUARE, fed_by="spikes", neuron=neuron)
+    residual, before = make_exact(Residual(*branch), inputs), inputs.clone()
+    with reference_path(residual):
+        expected = residual(inputs)
+    assert torch.equal(sw.freeze(residual)(inputs), expected)
+    assert torch.equal(inputs, before) and not torch.equal(inputs, expected)
 
 
 @pytest.mark.parametrize("neuron", [LIF(None), LIF(4.0, 0.5), LIF(3.0, 0.75, Sigmoid(2.0))])

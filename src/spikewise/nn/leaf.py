@@ -1,7 +1,6 @@
 """The leaf: a synapse, batch norm, a neuron and a pool. It is the unit that kernels fuse."""
 
 import math
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -61,18 +60,16 @@ class Leaf(Fusable):
         if self.runs_fused(inputs) and weight.dtype == torch.float32:
             # Numba is imported only where it runs.
             from spikewise.ops.neuron.autograd import norm_fire_pool
-            from spikewise.ops.synapse.autograd import is_worth_repeating, transmit_fused
+            from spikewise.ops.synapse.autograd import repeater, transmit_fused
 
             fire, norm, synapse = self.fire, self.norm, self.synapse
             fusable = state is None and fire is not None and fire.is_built_in and is_plain_norm(norm)
             into_norm = fusable and norm is not None
             bias, moved_bias = (None, self.bias) if into_norm else (self.bias, None)
-            respond = partial(transmit_fused, inputs, weight, bias, synapse, self.fed_by, into_norm)
-            current = respond()
+            current = transmit_fused(inputs, weight, bias, synapse, self.fed_by, padded=into_norm)
             if fusable and fire is not None:
-                again = respond if is_worth_repeating(current, weight, synapse) else None
                 steps = steps or current.shape[0]
-                return norm_fire_pool(current, norm, fire.neuron, self.pool, steps, moved_bias, again)
+                return norm_fire_pool(current, norm, fire.neuron, self.pool, steps, moved_bias, repeater(current))
         elif self.runs_triton(inputs):
             current = transmit(inputs, _channels_last(weight), self.bias, self.synapse)
             if self.fire is not None and is_plain_norm(self.norm):

@@ -12,7 +12,7 @@ from spikewise.ops.channels import whole_groups, with_channels
 from spikewise.ops.jit.buffers import empty
 from spikewise.ops.neuron.cpu import Dynamics, fire, fire_backward
 from spikewise.ops.neuron.reference import LIF
-from spikewise.ops.norm.cpu import Batch, Lines, blend_, settle, settle_gradient, sum_powers
+from spikewise.ops.norm.cpu import OFFSET, SLOPE, Batch, Lines, blend_, settle, settle_gradient, sum_powers
 from spikewise.ops.norm.sharing import sharing_of
 from spikewise.ops.pool.cpu import count_pool, max_pool
 from spikewise.ops.pool.reference import Pool
@@ -25,7 +25,7 @@ class _Settings(NamedTuple):
     norm: Any
     dynamics: Dynamics
     pool: Pool | None
-    recompute: Callable[[], Tensor] | None
+    recompute: Callable[..., Tensor] | None
 
 
 def norm_fire_pool(
@@ -35,11 +35,11 @@ def norm_fire_pool(
     pool: Pool | None,
     steps: int,
     synapse_bias: Tensor | None = None,
-    recompute: Callable[[], Tensor] | None = None,
+    recompute: Callable[..., Tensor] | None = None,
 ) -> Tensor:
     """A norm takes `synapse_bias` into its shift, and ignores channels of padding.
 
-    Given `recompute`, the backward pass makes the current again instead of keeping it.
+    Given `recompute`, which is called as `Plan.respond` is, the current is made again instead of kept.
     """
     parameters = (None, None) if norm is None else (norm.weight, norm.bias)
     channels = current.shape[-1] if norm is None else norm.num_features
@@ -79,10 +79,11 @@ class _NormFirePool(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         current, bits, maxima = ctx.saved_tensors
         (channels, _, dynamics, pool, recompute), lines, numbers, given = ctx.kept
-        if current is None:
-            current = with_channels(recompute(), lines.channels)
-        grad = with_channels(grad, lines.channels)
-        grad, partials = fire_backward(lines, grad, current, dynamics, numbers, pool, bits, maxima)
+        current = recompute() if recompute else current
+        # A current that can be made again gives its memory to its gradient.
+        grad_spikes = with_channels(grad, lines.channels)
+        grad = current if recompute else empty(current.shape)
+        partials = fire_backward(lines, grad_spikes, current, dynamics, numbers, pool, bits, maxima, grad)
         if numbers is None:
             return with_channels(grad, channels), None, None, None, None
         count, grads = current.numel() // lines.channels, empty((3, channels))
@@ -90,7 +91,10 @@ class _NormFirePool(torch.autograd.Function):
         settle_gradient(lines, partials, share, numbers, grads)
         if ctx.sharing:
             settle_gradient(lines, None, share, numbers, ctx.sharing.even_out(grads[:2], count))
-        blend_(lines, grad, current, numbers)
+        if ctx.by_batch and recompute:
+            recompute(numbers[SLOPE], numbers[OFFSET], onto=grad, out=grad)
+        elif ctx.by_batch:
+            blend_(lines, grad, current, numbers)
         grad_bias, grad_weight, grad_added = grads.unbind()
         grad_added = grad_added if ctx.needs_input_grad[3] else None
         return with_channels(grad, given), grad_weight, grad_bias, grad_added, None

@@ -186,12 +186,13 @@ def _hand_over(zero: Any, job: BackwardJob, start: int, total: Floats, sums: Flo
     forward, size = job.forward, job.forward.lines.size
     for offset in range(0, size, length(zero)):
         grad = load_like(total, offset, zero)
-        store(job.grad_current, start + offset, grad)
         store(total, offset, zero)
         if given(forward.numbers):
             mean = load_like(forward.numbers, MEAN * size + offset, zero)
             add_to(sums, offset, grad)
             add_to(sums, size + offset, grad * (load_like(forward.current, start + offset, zero) - mean))
+            grad *= load_like(forward.numbers, SCALE * size + offset, zero)
+        store(job.grad_current, start + offset, grad)
 
 
 @inline
@@ -242,14 +243,15 @@ def fire_backward(
     pool: Pool | None,
     bits: Tensor | None,
     maxima: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """The gradient g of current·scale + shift, and partial sums of g and g·(current − mean).
+    grad_current: Tensor,
+) -> Tensor:
+    """With g the gradient of current·scale + shift: write g·scale, and sum g and g·(current − mean) in parts.
 
-    Only a max pool needs the `bits` before it and the `maxima` after.
+    Only a max pool needs the `bits` before it and the `maxima` after. `grad_current` may be `current`.
     """
     volume = Volume.of((*current.shape[:-1], lines.channels // LANES)) if pool else NO_VOLUME
-    grad_current, partials = empty(current.shape), lines.new_partials()
+    partials = lines.new_partials()
     forward, kind = Job(lines, dynamics, current, numbers, bits), (None, "max", "count").index(pool)
     job = BackwardJob(forward, volume, kind, maxima, grad, grad_current, partials)
     _backward(lines.tasks, job, (10 + dynamics.steps) * lines.size)
-    return grad_current, partials
+    return partials

@@ -217,10 +217,9 @@ def _blend(task: int, jobs: Any, scratch: Floats) -> None:
             start = (frame * job.lines.total + line) * size
             current, grad = at(job.current, start), at(job.grad, start)
             for here in range(0, size, LANES):
-                rest = fma(load(current, here), load(slopes, here), load(offsets, here))
-                store(grad, here, fma(load(grad, here), load(job.numbers, SCALE * size + here), rest))
+                add_to(grad, here, fma(load(current, here), load(slopes, here), load(offsets, here)))
 
 
 def blend_(lines: Lines, grad: Tensor, current: Tensor, numbers: Tensor) -> None:
-    """grad = grad·scale + current·slope + offset: a gradient through batch statistics."""
+    """Add current·slope + offset: the gradient through a batch's statistics."""
     _blend(lines.tasks, Job(lines, current, None, numbers, grad))

@@ -1,5 +1,7 @@
 """The synapse's kernels as a differentiable operation."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +12,15 @@ from spikewise.ops.channels import with_channels
 from spikewise.ops.synapse import reference
 from spikewise.ops.synapse.cpu import Plan, packed_spikes
 from spikewise.ops.synapse.reference import FedBy, Synapse
+from spikewise.ops.synapse.sums import BYTE_TABLE, DENSE
 from spikewise.ops.synapse.transpose import input_gradient
 
 WIDEST_DENSE = 4
 """PyTorch's dense convolutions are slow only when there are very few input channels."""
 FEWEST_PRODUCTS = 1 << 23
 """Below this, PyTorch finishes a linear map before the kernels have laid out its weights."""
-LARGE_CURRENT, CHEAP_TAPS = 1 << 24, 27
+LARGE_CURRENT, CHEAP_TERMS = 1 << 24, 27
+"""The first stages' currents are the largest tensors of a training step, and the cheapest to make."""
 
 
 def transmit_fused(
@@ -34,21 +38,21 @@ def transmit_fused(
     return _Transmit.apply(inputs.float(), weight, bias, plan, padded)
 
 
-def is_worth_repeating(current: Tensor, weight: Tensor, synapse: Synapse) -> bool:
-    """A first stage's current is the largest tensor of a training step, and the cheapest to make again."""
-    if current.nbytes < LARGE_CURRENT or not current.requires_grad:
-        return False
-    return synapse.groups == weight.shape[1] == 1 and 1 < weight[0].numel() <= CHEAP_TAPS
+def repeater(current: Tensor) -> Callable[..., Tensor] | None:
+    """`Plan.respond` on the operands of `current`, if making it again is better than keeping it."""
+    return getattr(current.grad_fn, "repeat", None)
 
 
 class _Transmit(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, padded: bool) -> Tensor:
-        compact = plan.compact(inputs)
+        compact, rows = plan.compact(inputs), plan.lay_out(weight)
         ctx.save_for_backward(compact if compact.dtype == torch.uint8 else inputs, weight)
         ctx.plan = plan
-        shift = None if bias is None else with_channels(bias, plan.width)
-        current = plan.respond(compact, plan.lay_out(weight), shift=shift)
+        current = plan.respond(compact, rows, shift=None if bias is None else with_channels(bias, plan.width))
+        cheap = plan.kind in (DENSE, BYTE_TABLE) and plan.layout.taps * plan.elements <= CHEAP_TERMS
+        if padded and bias is None and cheap and current.nbytes >= LARGE_CURRENT:
+            ctx.repeat = partial(plan.respond, compact, rows)
         return current if padded else with_channels(current, plan.out_channels)
 
     @staticmethod

@@ -137,10 +137,11 @@ class Plan:
         scale: Tensor | None = None,
         shift: Tensor | None = None,
         onto: Tensor | None = None,
+        out: Tensor | None = None,
     ) -> Tensor:
         """The current, sum·scale + shift + onto, [T, B, *space, width], for `compact` inputs."""
         grid, method, space = _geometry(self, inputs.shape[:-1])
-        current = empty((inputs.shape[0], *space, self.width))
+        current = empty((inputs.shape[0], *space, self.width)) if out is None else out
         operands = grid, method, self._padded(inputs), weights, scale, shift
         self._launch(kernels.Job(*operands, NO_NEURON, current, onto))
         return current

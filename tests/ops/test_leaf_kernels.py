@@ -148,6 +148,14 @@ def test_a_frozen_residual_adds_as_it_writes(width, outputs, neuron):
     assert torch.equal(inputs, before) and not torch.equal(inputs, expected)
 
 
+@pytest.mark.parametrize("rate", [0.02, 0.5, 0.9])
+@pytest.mark.parametrize("fed_by", ["spikes", "counts"])
+def test_events_at_any_rate(fed_by, rate):
+    torch.manual_seed(0)
+    inputs = sum(inputs_for("spikes", 3, 2, 5, 6, 150, rate=each) for each in (rate, 0.1 * (fed_by == "counts")))
+    assert assert_matches_reference(make_exact(Leaf(150, 72, SQUARE, fed_by=fed_by), inputs), inputs).any()
+
+
 @pytest.mark.parametrize("neuron", [LIF(None), LIF(4.0, 0.5), LIF(3.0, 0.75, Sigmoid(2.0))])
 def test_other_constants_of_the_neuron(neuron):
     assert assert_matches_reference(*build(*CASES["nibble table"], neuron=neuron)).any()

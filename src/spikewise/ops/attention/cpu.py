@@ -17,6 +17,7 @@ from spikewise.ops.jit.launch import Kernel, kernel
 from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, count_ones, inline, signed, subroutine
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, load_first, store, store_first, where, zeros
 from spikewise.ops.synapse.sums import DENSE_PANELS, TOGETHER, Pass, gather_dense, panel_for
+from spikewise.ops.synapse.tables import sum_rows
 
 TOKEN_MATRICES, SQUARE_MATRICES = 5, 3
 
@@ -79,15 +80,6 @@ def _multiply(job: Job, left: Floats, transpose: bool, right: Floats, product: F
 
 
 @inline
-def _sum_rows(matrix: Floats, rows: int, size: int, total: Floats) -> None:
-    for lane in range(0, size, LANES):
-        running = zeros(LANES)
-        for row in range(rows):
-            running += load(matrix, row * size + lane)
-        store(total, lane, running)
-
-
-@inline
 def _write(target: Floats, source: Floats, dim: int) -> None:
     """Copy a head's channels without touching the next head's."""
     for lane in range(0, dim & -LANES, LANES):
@@ -134,7 +126,7 @@ def _open_head(job: Job, item: int, scratch: Floats) -> Head:
                 if part == 0:
                     head.silent[token] += count - count_ones(spikes)
     _multiply(job, head.keys, True, head.values, head.pairs)
-    _sum_rows(head.values, tokens, size, head.value_sum)
+    sum_rows(head.values, tokens, size, head.value_sum)
     return head
 
 
@@ -144,7 +136,7 @@ def _head_forward(job: Job, item: int, scratch: Floats) -> None:
     heads, dim, alpha, gain, shift = job.scoring
     head = _open_head(job, item, scratch)
     pair_sum, current = head.row, at(job.current, (item // heads * tokens * heads + item % heads) * dim)
-    _sum_rows(head.pairs, dim, size, pair_sum)
+    sum_rows(head.pairs, dim, size, pair_sum)
     _multiply(job, head.queries, False, head.pairs, head.product)
     for token in range(tokens):
         row = at(head.product, token * size)
@@ -191,7 +183,7 @@ def _head_backward(job: Job, item: int, scratch: Floats) -> None:
         weight = gain * alpha * head.silent[token] + shift
         for lane in range(0, dim, LANES):
             add_to(grad_value_sum, lane, load(head.grads, token * size + lane) * weight)
-    _sum_rows(head.grads, tokens, size, grad_sum)
+    sum_rows(head.grads, tokens, size, grad_sum)
 
     _score(job, head, head.pairs, head.value_sum)
     _multiply(job, head.grads, False, head.transposed, head.product)

@@ -20,7 +20,7 @@ from spikewise.ops.synapse import kernels, rows, sums, tiles
 from spikewise.ops.synapse.border import bordered_bytes
 from spikewise.ops.synapse.reference import FedBy, Synapse
 from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Method
-from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, EVENT_ROWS, WORD_BITS
 from spikewise.ops.synapse.tiles import Grid
 
 
@@ -44,8 +44,8 @@ KINDS = {
         LANES,
         lambda panel: sums.NIBBLE_FLOATS // (sums.NIBBLE_ROWS * panel),
     ),
-    EVENTS: Kind("events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, lambda panel: 1),
-    COUNTED_EVENTS: Kind("counted events", sums.EVENT_PANELS, sums.EVENT_ROWS, sums.EVENT_ROWS, lambda panel: 1),
+    EVENTS: Kind("events", sums.EVENT_PANELS, WORD_BITS, EVENT_ROWS, lambda panel: 1),
+    COUNTED_EVENTS: Kind("counted events", sums.EVENT_PANELS, WORD_BITS, EVENT_ROWS, lambda panel: 1),
 }
 # Measured crossovers. They depend on a layer's shape alone, never on the data.
 WIDEST_BYTE_TABLE = 8
@@ -107,10 +107,8 @@ class Plan:
     @functools.cached_property
     def layout(self) -> rows.Layout:
         kind, taps = KINDS[self.kind], math.prod(self.synapse.kernel)
-        padded_in, tap_rows = self.elements * kind.span, self.elements * kind.term_rows
-        return rows.Layout(
-            self.out_channels, self.in_channels, taps, padded_in, tap_rows, self.panel, self.kind == BYTE_TABLE
-        )
+        sizes = self.out_channels, self.in_channels, taps, self.elements * kind.span
+        return rows.Layout(*sizes, self.panel, kind.span, kind.term_rows)
 
     def lay_out(self, weight: Tensor) -> Tensor:
         """PyTorch's weights as the rows, or the tables of their sums, that the method adds up."""
@@ -173,7 +171,7 @@ class Plan:
 
     def weight_gradient(self, inputs: Tensor, grad: Tensor) -> Tensor:
         grid, method, _ = _geometry(self, inputs.shape[:-1])
-        floats = (method.terms * method.term_rows + sums.TOGETHER) * self.panel
+        floats = self.layout.floats + sums.TOGETHER * self.panel
         # Each share has sums of its own to clear and to add up, which only a long run of positions repays.
         repaid = grid.frames * grid.positions // (16 * method.term_rows)
         wanted = ceil_div(GRADIENT_TASKS, self.panels)
@@ -236,7 +234,7 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         window = 0
     count = ceil_div(positions, max(1, TILE_ROWS // frames))
     # Threads that write neighbouring panels of the same positions would fight over cache lines.
-    few_weights = plan.panels * plan.panel * plan.layout.taps * plan.layout.tap_rows <= SHARED_FLOATS
+    few_weights = plan.panels * plan.layout.floats <= SHARED_FLOATS
     panels_each = plan.panels if few_weights else 1
     if frames * positions >= FEWEST_SPLIT_ROWS:
         count += count * (plan.panels // panels_each) % 2  # an even number of tasks

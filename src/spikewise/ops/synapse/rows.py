@@ -12,9 +12,9 @@ from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import Floats, at, inline
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, zeros
-from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, fill_table, fold_table
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, EVENT_ROWS, WORD_BITS, fill_table, fold_table, sum_rows
 
-RUN = 64
+RUN = WORD_BITS
 """The fewest neighbouring weights that a task takes from each output channel."""
 
 
@@ -23,10 +23,15 @@ class Layout(NamedTuple):
     in_channels: int
     taps: int
     padded_in: int
-    tap_rows: int
     panel: int
-    byte_tables: int
-    """1 if each eight input channels share a table, and 0 if each has a row."""
+    span: int
+    """Input channels in a term."""
+    term_rows: int
+
+    @property
+    def floats(self) -> int:
+        """In a panel."""
+        return self.taps * self.padded_in // self.span * self.term_rows * self.panel
 
 
 class Job(NamedTuple):
@@ -66,9 +71,9 @@ def _part(job: Job, task: int) -> Part:
 @inline
 def _places(layout: Layout, part: Part, tap: int, channel: int, scratch: Floats) -> tuple[Floats, Floats]:
     """A channel's weights in the scratch, and its row or table."""
-    row = channel // LANES * BYTE_ROWS if layout.byte_tables else channel
+    term, row = divmod(tap * layout.padded_in + channel, layout.span)
     held = at(scratch, ((channel - part.first) * layout.taps + tap) * layout.panel)
-    return held, at(part.rows, (tap * layout.tap_rows + row) * layout.panel)
+    return held, at(part.rows, (term * layout.term_rows + row) * layout.panel)
 
 
 @kernel(Job)
@@ -80,13 +85,16 @@ def _to_rows(task: int, jobs: Any, scratch: Floats) -> None:
         for entry in range(part.entries):
             scratch[entry * panel + output] = part.weight[output * layout.in_channels * layout.taps + entry]
     for tap in range(layout.taps):
-        for channel in range(part.first, part.stop, LANES if layout.byte_tables else 1):
+        for channel in range(part.first, part.stop, LANES if layout.term_rows == BYTE_ROWS else 1):
             held, rows = _places(layout, part, tap, channel, scratch)
-            if layout.byte_tables:
+            if layout.term_rows == BYTE_ROWS:
                 fill_table(zeros(BYTE_PANEL), LANES, held, hop, rows)
             else:
                 for lane in range(0, panel, LANES):
                     store(rows, lane, load(held, lane))
+        if layout.term_rows == EVENT_ROWS:
+            rows = _places(layout, part, tap, part.first, scratch)[1]
+            sum_rows(rows, WORD_BITS, panel, at(rows, WORD_BITS * panel))
 
 
 @kernel(Job)
@@ -96,9 +104,9 @@ def _to_weight(task: int, jobs: Any, scratch: Floats) -> None:
     clear(scratch, (part.stop - part.first) * hop)
     for share in range(job.shares):
         for tap in range(layout.taps):
-            for channel in range(part.first, part.stop, LANES if layout.byte_tables else 1):
+            for channel in range(part.first, part.stop, LANES if layout.term_rows == BYTE_ROWS else 1):
                 held, rows = _places(layout, part, tap, channel, scratch)
-                if layout.byte_tables:
+                if layout.term_rows == BYTE_ROWS:
                     fold_table(zeros(BYTE_PANEL), LANES, held, hop, at(rows, share * job.floats))
                 else:
                     for lane in range(0, panel, LANES):
@@ -110,14 +118,14 @@ def _to_weight(task: int, jobs: Any, scratch: Floats) -> None:
 
 def _run(work: Any, layout: Layout, weight: Tensor, rows: Tensor) -> None:
     panels, shares, floats = rows.shape
-    each = whole_groups(ceil_div(RUN, layout.taps))
+    each = max(layout.span, whole_groups(ceil_div(RUN, layout.taps)))
     job = Job(layout, weight, rows, each, shares, floats)
     work(panels * ceil_div(layout.padded_in, each), job, each * layout.taps * layout.panel)
 
 
 def weight_to_rows(weight: Tensor, layout: Layout) -> Tensor:
     panels = ceil_div(layout.out_channels, layout.panel)
-    rows = empty((panels, 1, layout.taps * layout.tap_rows * layout.panel))
+    rows = empty((panels, 1, layout.floats))
     _run(_to_rows, layout, weight.float().contiguous(), rows)
     return rows
 

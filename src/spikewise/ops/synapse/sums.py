@@ -5,8 +5,9 @@ weights is one vector: a panel of output channels. How an input picks its row is
 
 - DENSE: a real number scales its row.
 - BYTE_TABLE, NIBBLE_TABLE: eight or four spikes pick one precomputed sum of rows, at any firing rate.
-- EVENTS: each set bit in a word of 64 spikes adds its row. Silence costs nothing.
-- COUNTED_EVENTS: each of 64 counts that is not 0 scales its row.
+- EVENTS: each set bit in a word of 64 spikes adds its row. If most are set, the others are
+  taken from the sum of all rows. So the cost is highest at a rate of one half, and silence costs nothing.
+- COUNTED_EVENTS: the same for counts of 1, and a larger count scales its row.
 
 A position's terms are always added in one order, so its sum cannot depend on its tile, its panel or its batch.
 """
@@ -22,6 +23,7 @@ from spikewise.ops.jit.pointers import (
     Ints,
     at,
     cast,
+    count_ones,
     inline,
     load_word,
     lowest_one,
@@ -42,12 +44,12 @@ from spikewise.ops.jit.vectors import (
     store,
     zeros,
 )
-from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, fill_table, fold_table
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, EVENT_ROWS, WORD_BITS, fill_table, fold_table
 
 DENSE, BYTE_TABLE, NIBBLE_TABLE, EVENTS, COUNTED_EVENTS = range(5)
 TOGETHER = 6
 """Positions that the dense and table loops carry at once, so that no addition waits for the last."""
-NIBBLE_ROWS, EVENT_ROWS = 32, 64
+NIBBLE_ROWS = 32
 """For each term."""
 NIBBLE_FLOATS = 8192
 """Nibble tables are four times the size of their weights, so a tile makes them in the nearest cache."""
@@ -184,9 +186,9 @@ def _events(counted: bool, inputs: Bytes, work: Pass, position: int) -> tuple[in
     if not counted:
         prefetch(inputs, later * 8)
         return load_word(inputs, source * 8), 0
-    for line in range(0, EVENT_ROWS, 16):
-        prefetch(cast(inputs, np.float32), later * EVENT_ROWS + line)
-    counts = load_like(cast(inputs, np.float32), source * EVENT_ROWS, zeros(EVENT_ROWS))
+    for line in range(0, WORD_BITS, 16):
+        prefetch(cast(inputs, np.float32), later * WORD_BITS + line)
+    counts = load_like(cast(inputs, np.float32), source * WORD_BITS, zeros(WORD_BITS))
     return ~differs(counts, 1.0), differs(counts, 1.0) & differs(counts, 0.0)
 
 
@@ -200,12 +202,18 @@ def _events_of(zero: Any, counted: bool, inputs: Bytes, work: Pass) -> None:
             prefetch(rows, EVENT_ROWS * pitch + position * 32)
             prefetch(rows, EVENT_ROWS * pitch + position * 32 + 16)
         total = zero if work.fresh else load_like(work.sums, position * pitch, zero)
+        silent, given = ~(ones | others), np.float32(0)
+        if count_ones(silent) + 1 < count_ones(ones):  # Add every row at once, and take back the silent.
+            total, ones, given = total + load_like(rows, WORD_BITS * pitch, zero), 0, np.float32(1)
+            while silent:
+                total -= load_like(rows, lowest_one(silent) * pitch, zero)
+                silent &= silent - 1
         while ones:
             total += load_like(rows, lowest_one(ones) * pitch, zero)
             ones &= ones - 1
         while others:
             channel, source = lowest_one(others), work.starts[position] + work.offsets[0]
-            count = cast(inputs, np.float32)[source * EVENT_ROWS + channel]
+            count = cast(inputs, np.float32)[source * WORD_BITS + channel] - given
             total = fma(load_like(rows, channel * pitch, zero), count, total)
             others &= others - 1
         store(work.sums, position * pitch, total)

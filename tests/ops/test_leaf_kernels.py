@@ -126,7 +126,9 @@ def test_batch_statistics_survive_a_large_mean():
     leaf.norm.momentum = 1.0
     leaf(inputs)
     variance, mean = torch.var_mean((inputs.double() @ leaf.weight.double().T).flatten(0, -2), 0)
-    assert_close((leaf.norm.running_mean, leaf.norm.running_var), (mean.float(), variance.float()), rtol=1e-4, atol=0)
+    assert_close(
+        (leaf.norm.running_mean, leaf.norm.running_var), (mean.float(), variance.float()), rtol=1e-4, atol=0
+    )
 
 
 def test_a_norm_of_ones_own_is_not_bypassed():
@@ -152,7 +154,9 @@ def test_a_frozen_residual_adds_as_it_writes(width, outputs, neuron):
 @pytest.mark.parametrize("fed_by", ["spikes", "counts"])
 def test_events_at_any_rate(fed_by, rate):
     torch.manual_seed(0)
-    inputs = sum(inputs_for("spikes", 3, 2, 5, 6, 150, rate=each) for each in (rate, 0.1 * (fed_by == "counts")))
+    inputs = sum(
+        inputs_for("spikes", 3, 2, 5, 6, 150, rate=each) for each in (rate, 0.1 * (fed_by == "counts"))
+    )
     assert assert_matches_reference(make_exact(Leaf(150, 72, SQUARE, fed_by=fed_by), inputs), inputs).any()
 
 

@@ -69,7 +69,9 @@ class Leaf(Fusable):
             current = transmit_fused(inputs, weight, bias, synapse, self.fed_by, padded=into_norm)
             if fusable and fire is not None:
                 steps = steps or current.shape[0]
-                return norm_fire_pool(current, norm, fire.neuron, self.pool, steps, moved_bias, repeater(current))
+                return norm_fire_pool(
+                    current, norm, fire.neuron, self.pool, steps, moved_bias, repeater(current)
+                )
         elif self.runs_triton(inputs):
             current = transmit(inputs, _channels_last(weight), self.bias, self.synapse)
             if self.fire is not None and is_plain_norm(self.norm):

@@ -19,7 +19,6 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
-from torch import Tensor
 
 from spikewise.ops.jit.buffers import CACHE_LINE
 from spikewise.ops.jit.pointers import WORD, inline, primitive

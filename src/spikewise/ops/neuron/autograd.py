@@ -64,7 +64,9 @@ class _NormFirePool(torch.autograd.Function):
         current, numbers = with_channels(current, whole_groups(channels)), None
         lines = Lines.of(current.shape, pool is not None)
         if norm is not None:
-            numbers = settle(lines, _batch(lines, current, norm) if norm.training else RUNNING, norm, weight, bias, added)
+            numbers = settle(
+                lines, _batch(lines, current, norm) if norm.training else RUNNING, norm, weight, bias, added
+            )
             ctx.by_batch, ctx.sharing = norm.training, sharing_of(norm)
         spikes = fire(lines, current, dynamics, numbers, packed=pool is not None)
         maxima = max_pool(spikes) if pool == "max" else None

@@ -137,7 +137,9 @@ def fire(
 ) -> Tensor:
     """The spikes of every step, as bits or as floats."""
     shape = dynamics.steps, *current.shape[1:-1]
-    spikes = empty((*shape, lines.channels // LANES), torch.uint8) if packed else empty((*shape, lines.channels))
+    spikes = (
+        empty((*shape, lines.channels // LANES), torch.uint8) if packed else empty((*shape, lines.channels))
+    )
     outputs = (spikes, None) if packed else (None, spikes)
     _fire(lines.tasks, Job(lines, dynamics, current, numbers, *outputs, membrane, new_membrane))
     return spikes

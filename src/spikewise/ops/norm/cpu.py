@@ -169,7 +169,9 @@ def settle(
     """The numbers that normalise a current which still lacks `synapse_bias`. A batch is tracked."""
     numbers, momentum = empty((OFFSET + 1, lines.size)), -1.0 if norm.momentum is None else norm.momentum
     running = norm.running_mean, norm.running_var, norm.num_batches_tracked, momentum
-    _settle(1, SettleJob(lines, batch, weight.shape[0], weight, bias, synapse_bias, *running, norm.eps, numbers))
+    _settle(
+        1, SettleJob(lines, batch, weight.shape[0], weight, bias, synapse_bias, *running, norm.eps, numbers)
+    )
     return numbers
 
 
@@ -204,7 +206,9 @@ def _settle_gradient(task: int, jobs: Any, scratch: Floats) -> None:
         _repeat(at(numbers, line * size), channels, at(numbers, line * size), size)
 
 
-def settle_gradient(lines: Lines, partials: Tensor | None, share: float, numbers: Tensor, grads: Tensor) -> None:
+def settle_gradient(
+    lines: Lines, partials: Tensor | None, share: float, numbers: Tensor, grads: Tensor
+) -> None:
     _settle_gradient(1, GradientJob(lines, partials, share, grads.shape[1], numbers, grads))
 
 

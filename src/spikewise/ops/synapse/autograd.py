@@ -45,7 +45,9 @@ def repeater(current: Tensor) -> Callable[..., Tensor] | None:
 
 class _Transmit(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, padded: bool) -> Tensor:
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, padded: bool
+    ) -> Tensor:
         compact, rows = plan.compact(inputs), plan.lay_out(weight)
         ctx.save_for_backward(compact if compact.dtype == torch.uint8 else inputs, weight)
         ctx.plan = plan

@@ -175,7 +175,9 @@ def _nibbles_of(zero: Any, inputs: Bytes, work: Pass, tables: Floats) -> None:
         fill_table(zero, 4, at(work.weights, nibble * 4 * panel), panel, at(tables, nibble * 16 * panel))
     for line in range(0, work.terms * LANES * panel, 16):
         prefetch(work.weights, work.terms * LANES * panel + line)
-    with_tables = Pass(work.starts, work.count, work.offsets, work.terms, tables, work.sums, panel, work.fresh)
+    with_tables = Pass(
+        work.starts, work.count, work.offsets, work.terms, tables, work.sums, panel, work.fresh
+    )
     _sum_nibbles(zero, inputs, with_tables)
 
 
@@ -272,7 +274,10 @@ def _back_to_nibbles(zero: Any, inputs: Bytes, work: Pass, tables: Floats) -> No
 @subroutine
 def _back_to_events(zero: Any, inputs: Bytes, work: Pass) -> None:
     for position in range(work.count):
-        grad, ones = load_like(work.sums, position * work.pitch, zero), _events(False, inputs, work, position)[0]
+        grad, ones = (
+            load_like(work.sums, position * work.pitch, zero),
+            _events(False, inputs, work, position)[0],
+        )
         while ones:
             add_to(work.weights, lowest_one(ones) * work.pitch, grad)
             ones &= ones - 1
@@ -290,7 +295,9 @@ def scatter(method: Method, inputs: Bytes, rows: Rows, weights: Floats) -> None:
         # The same sum as the forward pass, with terms and positions in each other's role.
         for first in range(0, rows.count, method.block):
             some, grads = min(method.block, rows.count - first), at(rows.sums, first * panel)
-            work = Pass(method.offsets, method.terms, at(rows.starts, first), some, grads, weights, panel, False)
+            work = Pass(
+                method.offsets, method.terms, at(rows.starts, first), some, grads, weights, panel, False
+            )
             gather_dense(panel, cast(inputs, np.float32), work)
         return
     for first in range(0, method.terms, method.block):

@@ -51,10 +51,14 @@ def _paired_convolution(weight: Tensor, synapse: Synapse) -> Callable[[Tensor], 
     return partial(getattr(functional, f"conv{dims}d"), weight=paired, stride=stride, padding=synapse.padding)
 
 
-def _transposed_convolution(weight: Tensor, synapse: Synapse, space: torch.Size) -> Callable[[Tensor], Tensor]:
+def _transposed_convolution(
+    weight: Tensor, synapse: Synapse, space: torch.Size
+) -> Callable[[Tensor], Tensor]:
     lost = [(size - taps % 2) % synapse.stride for size, taps in zip(space, synapse.kernel, strict=True)]
     convolve = getattr(functional, f"conv_transpose{len(space)}d")
-    return partial(convolve, weight=weight, stride=synapse.stride, padding=synapse.padding, output_padding=lost)
+    return partial(
+        convolve, weight=weight, stride=synapse.stride, padding=synapse.padding, output_padding=lost
+    )
 
 
 def _in_parts(convolve: Callable[[Tensor], Tensor], grad: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -39,6 +39,7 @@ def test_sums_stay_in_float32_under_autocast():
         assert (sw.functional.xnor_attention(ones, ones, ones) == 8008).all()
 
 
+@pytest.mark.usefixtures("any_registers")
 @pytest.mark.parametrize("dim", [4, 8, 13, 32])
 @pytest.mark.parametrize(("alpha", "gain"), [(0.0, 0.125), (0.3, None), (1.0, None)])
 def test_the_layer_and_its_kernels_match_the_definition(dim, alpha, gain):
@@ -55,7 +56,8 @@ def test_the_layer_and_its_kernels_match_the_definition(dim, alpha, gain):
     assert torch.equal(sw.freeze(layer)(qkv), expected.float())
 
 
-@pytest.mark.parametrize("dim", [3, 8, 13, 32])
+@pytest.mark.usefixtures("any_registers")
+@pytest.mark.parametrize("dim", [3, 8, 13, 32, 70])
 @pytest.mark.parametrize("alpha", [0.0, 0.3, 1.0])
 def test_the_kernels_gradient_matches_the_definition(dim, alpha):
     torch.manual_seed(0)

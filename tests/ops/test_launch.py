@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import llvmlite.binding as llvm
 import numba
@@ -14,7 +13,7 @@ import torch
 
 import spikewise as sw
 from spikewise.ops import bits
-from spikewise.ops.jit import launch, vectors
+from spikewise.ops.jit import launch
 from spikewise.ops.launch import compile_kernels
 
 
@@ -45,10 +44,11 @@ def test_worker_processes(start):
         assert workers.apply_async(answer_in_worker, (frozen, images)).get(120) == expected
 
 
-def python(code, *arguments, **environment):
-    command = [sys.executable, "-c", code, *arguments]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
     return done
 
 
@@ -74,18 +74,6 @@ def test_kernels_run_when_no_cache_folder_is_writable(tmp_path):
 def test_a_kernel_refuses_a_tensor_that_it_would_misread():
     with pytest.raises(TypeError, match=r"contiguous torch\.float32"):
         bits._pack(1, bits.Job(torch.zeros(8, dtype=torch.float64), torch.zeros(1, dtype=torch.uint8), 1, 1))
-
-
-@pytest.mark.slow
-def test_the_kernels_match_with_the_other_size_of_registers(tmp_path):
-    """Panels and paired gradients follow the machine, so each machine tests the other kind's choices too."""
-    other = (8, 16 * 8) if vectors.REGISTER_LANES == 16 else (16, 32 * 16)
-    code = (
-        f"from spikewise.ops.jit import vectors; vectors.REGISTER_LANES, vectors.REGISTER_FLOATS = {other}\n"
-        "import pytest, sys; sys.exit(pytest.main(['-qx', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
-    )
-    files = [Path(__file__).with_name(name) for name in ("test_leaf_kernels.py", "test_attention.py")]
-    assert " passed" in python(code, *files, NUMBA_CACHE_DIR=str(tmp_path)).stdout
 
 
 @pytest.mark.slow

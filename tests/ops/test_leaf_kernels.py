@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import spikewise as sw
-from spikewise.nn import LIF, Leaf, Residual, Sigmoid, Synapse, reference_path
+from spikewise.nn import LIF, Fire, Leaf, Residual, Sigmoid, Synapse, reference_path
 from spikewise.ops.jit import buffers
 from spikewise.ops.synapse import autograd, transpose
 from tests.exact import inputs_for, make_exact
@@ -30,6 +30,7 @@ CASES = {
     "counted events": (132, 96, Synapse(), "counts", None, (7, 5)),
     "dense counts": (64, 48, Synapse(), "counts", None, (7, 5)),
     "events, a narrower last panel": (70, 150, Synapse(), "spikes", None, (9, 13)),
+    "linear, which ignores a stride": (40, 24, Synapse((), 2), "spikes", None, (9, 13)),
     "wide dense": (20, 136, Synapse(), "values", None, (9, 13)),
     "depthwise": (12, 12, Synapse((7, 7), groups=12), "spikes", None, (8, 8)),
 }
@@ -76,6 +77,7 @@ def assert_matches_reference(leaf, inputs, steps=None):
     return expected
 
 
+@pytest.mark.usefixtures("any_registers")
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_kernels_match_the_reference(case, training):
@@ -131,10 +133,40 @@ def test_batch_statistics_survive_a_large_mean():
     )
 
 
-def test_a_norm_of_ones_own_is_not_bypassed():
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("change", ["layer norm", "no shift", "no counter"])
+def test_a_norm_of_ones_own_is_not_bypassed(change, training):
     leaf, inputs = build(*CASES["nibble table"])
-    leaf.norm = torch.nn.LayerNorm(40)
-    assert_matches_reference(leaf.train(), inputs)
+    if change == "layer norm":
+        leaf.norm = torch.nn.LayerNorm(40)
+    else:
+        setattr(leaf.norm, "bias" if change == "no shift" else "num_batches_tracked", None)
+    assert assert_matches_reference(leaf.train(training), inputs).any()
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("part", ["norm", "bias", "steps"])
+def test_parts_that_do_not_fit_raise_an_error(part, frozen):
+    leaf, inputs = build(*CASES["nibble table"])
+    if part != "steps":
+        setattr(leaf, part, torch.nn.BatchNorm1d(64) if part == "norm" else torch.nn.Parameter(torch.ones(3)))
+    with pytest.raises(sw.SpikewiseError if part == "steps" else RuntimeError):
+        (sw.freeze(leaf) if frozen else leaf)(inputs, None, 64 if part == "steps" else None)
+
+
+def test_an_empty_batch_gives_no_gradient_and_a_single_neuron_fires():
+    leaf = Leaf(8, 8).eval()
+    leaf(torch.zeros(2, 0, 5, 8)).sum().backward()
+    assert not leaf.norm.weight.grad.any()
+    assert Fire()(torch.full((4,), 1.5)).tolist() == [0, 1, 0, 1]
+
+
+def test_inputs_that_are_overwritten_do_not_reach_a_repeated_current(monkeypatch):
+    monkeypatch.setattr(autograd, "LARGE_CURRENT", 0)
+    leaf, inputs = build(*CASES["first stage"])
+    (expected,), total = torch.autograd.grad(leaf(inputs).sum(), leaf.norm.weight), leaf(inputs).sum()
+    inputs.zero_()
+    assert torch.equal(torch.autograd.grad(total, leaf.norm.weight)[0], expected)
 
 
 @pytest.mark.parametrize("neuron", [LIF(), None])

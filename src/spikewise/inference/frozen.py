@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from spikewise.nn import Chain, Fire, Leaf, Residual, State, XnorAttention
+from spikewise.nn.leaf import count_steps
 from spikewise.ops import bits as packing
 from spikewise.ops.attention.cpu import Scoring, attend
 from spikewise.ops.channels import whole_groups, with_channels
@@ -44,15 +45,15 @@ class FrozenLeaf(Frozen):
         self, inputs: Tensor, state: State | None = None, steps: int | None = None, onto: Tensor | None = None
     ) -> Tensor:
         """A leaf that `can_add` adds its outputs to `onto` as it writes them."""
-        plan = self.plan
+        plan, steps = self.plan, count_steps(inputs, steps)
         compact = plan.compact(inputs if self.reads_bits else inputs.float())
         operands = compact, self.weights, self.scale, self.shift
         if self.neuron is None:
             current = with_channels(plan.respond(*operands, onto), plan.out_channels)
-            current = current.expand(steps or -1, *current.shape[1:])
+            current = current.expand(steps, *current.shape[1:])
             outputs = current if self.own_fire is None else self.own_fire(current, state)
             return outputs if self.pool is None else pool(outputs, self.pool)
-        dynamics = Dynamics.of(self.neuron, steps or inputs.shape[0])
+        dynamics = Dynamics.of(self.neuron, steps)
         packed = self.writes_bits or self.pool is not None
         membrane = None if state is None else state.get(self)
         spikes, kept = plan.fire(*operands, dynamics, membrane, state is not None, packed, onto)
@@ -140,7 +141,7 @@ class FrozenResidual(Residual):
         *layers, last = self.branch
         for layer in layers:
             inputs = layer(inputs, state)
-        plan = last.plan
+        plan: Any = last.plan
         shape = (*inputs.shape[:2], *plan.synapse.output_space(inputs.shape[2:-1]), plan.out_channels)
         if skipped.shape != shape or skipped.dtype != torch.float32:
             return skipped + last(inputs, state)
@@ -151,7 +152,7 @@ def swap_layers(layer: nn.Module) -> nn.Module:
     """`layer` with whatever can run on packed spikes replaced, in place."""
     # Exact types: a subclass may do anything in its own forward.
     if type(layer) is Leaf:
-        return FrozenLeaf(layer) if layer.synapse.groups == 1 else layer
+        return FrozenLeaf(layer) if layer.synapse.groups == 1 and layer.suits_kernels else layer
     if type(layer) is Fire and layer.is_built_in:
         return FrozenFire(layer)
     if type(layer) is XnorAttention and layer.fire.is_built_in:

@@ -33,6 +33,8 @@ class Fusable(nn.Module):
             and not Fusable.interpreted
             and inputs.dtype != torch.float64
             and not traced
+            and inputs.ndim > 1
+            and inputs.numel() > 0
         )
 
 

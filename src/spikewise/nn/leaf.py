@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
+from spikewise.errors import SpikewiseError
 from spikewise.nn.backends import Fusable
 from spikewise.nn.fire import Fire, State
 from spikewise.nn.statistics import is_plain_norm
 from spikewise.ops.neuron.reference import DEFAULT_NEURON, Neuron
+from spikewise.ops.norm.sharing import sharing_of
 from spikewise.ops.pool.reference import Pool, pool
 from spikewise.ops.synapse.reference import FedBy, Synapse, transmit
 
@@ -20,6 +22,15 @@ def _channels_last(weight: Tensor) -> Tensor:
     if weight.ndim not in (4, 5):
         return weight
     return weight.to(memory_format=torch.channels_last if weight.ndim == 4 else torch.channels_last_3d)
+
+
+def count_steps(inputs: Tensor, steps: int | None) -> int:
+    frames = inputs.shape[0]
+    if steps and frames not in (1, steps):
+        raise SpikewiseError(
+            f"A layer was to run {steps} steps on an input of {frames}. Give it 1 or {steps}."
+        )
+    return steps or frames
 
 
 class Leaf(Fusable):
@@ -54,36 +65,41 @@ class Leaf(Fusable):
     def neuron(self) -> Neuron | None:
         return None if self.fire is None else self.fire.neuron
 
+    @property
+    def suits_kernels(self) -> bool:
+        """Kernels check no bounds. A leaf whose parts were replaced by others runs as plain PyTorch."""
+        shape, bias = self.weight.shape, self.bias
+        fits = shape[2:] == self.synapse.kernel and (bias is None or bias.shape == shape[:1])
+        return fits and is_plain_norm(self.norm, shape[0])
+
     def forward(self, inputs: Tensor, state: State | None = None, steps: int | None = None) -> Tensor:
         """With `steps`, an input of one step stands for that many, and the synapse runs once."""
-        weight = self.weight
-        if self.runs_fused(inputs) and weight.dtype == torch.float32:
+        weight, fire, norm, steps = self.weight, self.fire, self.norm, count_steps(inputs, steps)
+        if self.runs_fused(inputs) and weight.dtype == torch.float32 and self.suits_kernels:
             # Numba is imported only where it runs.
             from spikewise.ops.neuron.autograd import norm_fire_pool
             from spikewise.ops.synapse.autograd import repeater, transmit_fused
 
-            fire, norm, synapse = self.fire, self.norm, self.synapse
-            fusable = state is None and fire is not None and fire.is_built_in and is_plain_norm(norm)
-            into_norm = fusable and norm is not None
-            bias, moved_bias = (None, self.bias) if into_norm else (self.bias, None)
-            current = transmit_fused(inputs, weight, bias, synapse, self.fed_by, padded=into_norm)
-            if fusable and fire is not None:
-                steps = steps or current.shape[0]
-                return norm_fire_pool(
-                    current, norm, fire.neuron, self.pool, steps, moved_bias, repeater(current)
-                )
+            neuron = fire.neuron if state is None and fire is not None and fire.is_built_in else None
+            padded = neuron is not None and norm is not None
+            # Processes that share statistics must all sum the same current, whichever path each takes.
+            bias, folded_bias = (None, self.bias) if padded and not sharing_of(norm) else (self.bias, None)
+            current = transmit_fused(inputs, weight, bias, self.synapse, self.fed_by, padded)
+            if neuron is not None:
+                return norm_fire_pool(current, norm, neuron, self.pool, steps, folded_bias, repeater(current))
         elif self.runs_triton(inputs):
             current = transmit(inputs, _channels_last(weight), self.bias, self.synapse)
-            if self.fire is not None and is_plain_norm(self.norm):
-                outputs = self.fire.try_triton(current, state, self.norm, self.pool, steps)
+            in_float32 = self.suits_kernels and (norm is None or norm.weight.dtype == torch.float32)
+            if fire is not None and in_float32:
+                outputs = fire.try_triton(current, state, norm, self.pool, steps)
                 if outputs is not None:
                     return outputs
         else:
             current = transmit(inputs, weight, self.bias, self.synapse)
-        if self.norm is not None:
-            current = self.norm(current.flatten(0, -2)).view(current.shape)
-        current = current.expand(steps or -1, *current.shape[1:])
-        outputs = current if self.fire is None else self.fire(current, state)
+        if norm is not None:
+            current = norm(current.flatten(0, -2)).view(current.shape)
+        current = current.expand(steps, *current.shape[1:])
+        outputs = current if fire is None else fire(current, state)
         return outputs if self.pool is None else pool(outputs, self.pool)
 
     def extra_repr(self) -> str:

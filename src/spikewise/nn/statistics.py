@@ -61,11 +61,13 @@ class SharedNorm3d(_SharedNorm, nn.BatchNorm3d):
 _SHARED = {nn.BatchNorm1d: SharedNorm1d, nn.BatchNorm2d: SharedNorm2d, nn.BatchNorm3d: SharedNorm3d}
 
 
-def is_plain_norm(norm: Any) -> bool:
-    """Whether the GPU's kernels compute this layer: no norm, or batch norm as a leaf makes it."""
+def is_plain_norm(norm: Any, channels: int) -> bool:
+    """Whether kernels can stand in for this layer: no norm, or batch norm as a leaf makes it."""
     if type(norm) not in (nn.BatchNorm1d, SharedNorm1d):
         return norm is None
-    return norm.affine and norm.track_running_stats and norm.running_var.dtype == torch.float32
+    vectors = norm.weight, norm.bias, norm.running_mean, norm.running_var
+    tracks = norm.track_running_stats and norm.num_batches_tracked is not None
+    return tracks and all(vector is not None and vector.shape == (channels,) for vector in vectors)
 
 
 def share_statistics(model: nn.Module, group: Any = None) -> None:

@@ -12,12 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikewise.ops.jit.buffers import ceil_div, empty, largest_divisor
+from spikewise.ops.jit.buffers import CPU, ceil_div, empty, largest_divisor
 from spikewise.ops.jit.launch import Kernel, kernel
 from spikewise.ops.jit.pointers import Bytes, Floats, Ints, at, cast, count_ones, inline, signed, subroutine
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, load_first, store, store_first, where, zeros
-from spikewise.ops.synapse.sums import DENSE_PANELS, TOGETHER, Pass, gather_dense, panel_for
-from spikewise.ops.synapse.tables import sum_rows
+from spikewise.ops.synapse.dense import DENSE_PANELS, TOGETHER, Pass, gather_dense, panel_for, sum_rows
 
 TOKEN_MATRICES, SQUARE_MATRICES = 5, 3
 
@@ -218,7 +217,7 @@ def _shape(tokens: int, dim: int) -> tuple[Shape, int]:
     panel = panel_for(dim, DENSE_PANELS)
     size = ceil_div(dim, panel) * panel
     rows = TOKEN_MATRICES * (tokens + TOGETHER) + SQUARE_MATRICES * (size + TOGETHER) + 3
-    offsets = torch.arange(tokens + TOGETHER, device="cpu") * size, torch.arange(dim + TOGETHER, device="cpu")
+    offsets = torch.arange(tokens + TOGETHER, device=CPU) * size, torch.arange(dim + TOGETHER, device=CPU)
     return Shape(tokens, panel, size, *offsets), rows * size + 2 * tokens
 
 

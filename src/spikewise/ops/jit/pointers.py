@@ -70,12 +70,6 @@ def given(typing: Any, pointer: Any) -> Any:
 
 
 @primitive
-def nothing(typing: Any, like: Any) -> Any:
-    """A pointer that is not `given`."""
-    return like(like), lambda _, __, ___, args: args[0].type(None)
-
-
-@primitive
 def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
     """Ask for a cache line that will be read soon. Any address is safe."""
 

@@ -94,7 +94,7 @@ zeros: Any = intrinsic(prefer_literal=True)(_zeros)
 
 
 def for_lengths(lengths: Sequence[int], function: Any) -> Any:
-    """`function(zeros(length), ...)` as a function of `(wanted, ...)`, with the first length that holds it."""
+    """`function(zeros(length), ...)` as a function of `(wanted, ...)`: the first length that holds it."""
     first, *rest = lengths
     if not rest:
         return inline(lambda _, *arguments: function(zeros(first), *arguments))

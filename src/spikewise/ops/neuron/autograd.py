@@ -41,16 +41,16 @@ def norm_fire_pool(
 
     Given `recompute`, which is called as `Plan.respond` is, the current is made again instead of kept.
     """
-    parameters = (None, None) if norm is None else (norm.weight, norm.bias)
-    channels = current.shape[-1] if norm is None else norm.num_features
+    weight, bias = (None, None) if norm is None else (norm.weight, norm.bias)
+    channels = current.shape[-1] if weight is None else weight.shape[0]
     settings = _Settings(channels, norm, Dynamics.of(neuron, steps), pool, recompute)
-    return _NormFirePool.apply(current.float(), *parameters, synapse_bias, settings)
+    return _NormFirePool.apply(current.float(), weight, bias, synapse_bias, settings)
 
 
 def _batch(lines: Lines, current: Tensor, norm: Any) -> Batch:
     partials, count = sum_powers(lines, current), current.numel() // current.shape[-1]
     if sharing := sharing_of(norm):
-        means, total = sharing.mean(partials.sum(0)[:, : norm.num_features] / count, count)
+        means, total = sharing.mean(partials.sum(0)[:, : len(norm.weight)] / count, count)
         partials, count = with_channels(means * total, current.shape[-1])[None], int(total)
     if count == 1:
         raise ValueError("Batch norm needs more than one value per channel to train. Use a larger batch.")
@@ -60,18 +60,17 @@ def _batch(lines: Lines, current: Tensor, norm: Any) -> Batch:
 class _NormFirePool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, current: Tensor, weight: Any, bias: Any, added: Any, settings: _Settings) -> Tensor:
-        (channels, norm, dynamics, pool, recompute), given = settings, current.shape[-1]
+        (channels, norm, dynamics, pool, recompute), width = settings, current.shape[-1]
         current, numbers = with_channels(current, whole_groups(channels)), None
         lines = Lines.of(current.shape, pool is not None)
         if norm is not None:
-            numbers = settle(
-                lines, _batch(lines, current, norm) if norm.training else RUNNING, norm, weight, bias, added
-            )
+            batch = _batch(lines, current, norm) if norm.training else RUNNING
+            numbers = settle(lines, batch, norm, weight, bias, added)
             ctx.by_batch, ctx.sharing = norm.training, sharing_of(norm)
         spikes = fire(lines, current, dynamics, numbers, packed=pool is not None)
         maxima = max_pool(spikes) if pool == "max" else None
         ctx.save_for_backward(None if recompute else current, None if maxima is None else spikes, maxima)
-        ctx.kept = settings, lines, numbers, given
+        ctx.kept = settings, lines, numbers, width
         if pool == "count":
             return count_pool(spikes, channels)
         return with_channels(spikes, channels) if maxima is None else packing.unpack(maxima, channels)
@@ -80,10 +79,10 @@ class _NormFirePool(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         current, bits, maxima = ctx.saved_tensors
-        (channels, _, dynamics, pool, recompute), lines, numbers, given = ctx.kept
+        (channels, _, dynamics, pool, recompute), lines, numbers, width = ctx.kept
         current = recompute() if recompute else current
-        # A current that can be made again gives its memory to its gradient.
         grad_spikes = with_channels(grad, lines.channels)
+        # A current that can be made again gives its memory to its gradient.
         grad = current if recompute else empty(current.shape)
         partials = fire_backward(lines, grad_spikes, current, dynamics, numbers, pool, bits, maxima, grad)
         if numbers is None:
@@ -98,5 +97,5 @@ class _NormFirePool(torch.autograd.Function):
         elif ctx.by_batch:
             blend_(lines, grad, current, numbers)
         grad_bias, grad_weight, grad_added = grads.unbind()
-        grad_added = grad_added if ctx.needs_input_grad[3] else None
-        return with_channels(grad, given), grad_weight, grad_bias, grad_added, None
+        has_added = ctx.needs_input_grad[3]
+        return with_channels(grad, width), grad_weight, grad_bias, grad_added if has_added else None, None

@@ -140,8 +140,8 @@ def fire(
     spikes = (
         empty((*shape, lines.channels // LANES), torch.uint8) if packed else empty((*shape, lines.channels))
     )
-    outputs = (spikes, None) if packed else (None, spikes)
-    _fire(lines.tasks, Job(lines, dynamics, current, numbers, *outputs, membrane, new_membrane))
+    bits, floats = (spikes, None) if packed else (None, spikes)
+    _fire(lines.tasks, Job(lines, dynamics, current, numbers, bits, floats, membrane, new_membrane))
     return spikes
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from spikewise.errors import SpikewiseError
 from spikewise.ops.jit.buffers import empty, largest_divisor, split
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import Doubles, Floats, Ints, at, given, inline, subroutine
@@ -34,6 +35,8 @@ class Lines(NamedTuple):
     @staticmethod
     @functools.lru_cache(maxsize=1024)
     def of(shape: torch.Size, along_x: bool = False) -> "Lines":
+        if len(shape) < 2:
+            raise SpikewiseError(f"A layer takes [steps, batch, ...], but received {list(shape)}.")
         positions, channels = math.prod(shape[1:-1]), shape[-1]
         width = shape[-2] if along_x else largest_divisor(positions, LINE_FLOATS // channels)
         total, size = positions // width, width * channels
@@ -114,11 +117,11 @@ def sum_powers(lines: Lines, current: Tensor) -> Tensor:
 
 
 class Batch(NamedTuple):
-    """The sums over `count` values of each channel."""
+    """The sums over this many `values` of each channel."""
 
     partials: Doubles
     tasks: int
-    count: int
+    values: int
 
 
 class SettleJob(NamedTuple):

@@ -31,7 +31,8 @@ def transmit_fused(
     if synapse.groups > 1 or (synapse.kernel and fed_by != "spikes" and in_channels > WIDEST_DENSE):
         return reference.transmit(inputs, weight, bias, synapse)
     plan = Plan.of(synapse, in_channels, out_channels, fed_by)
-    if not synapse.kernel and inputs.numel() * out_channels < FEWEST_PRODUCTS:
+    small = not synapse.kernel and inputs.numel() * out_channels < FEWEST_PRODUCTS
+    if small and not torch.is_autocast_enabled("cpu"):
         if fed_by == "spikes":
             packed_spikes(inputs)  # A broken promise is refused at every size.
         return reference.transmit(inputs.float(), weight, bias, synapse)
@@ -54,7 +55,7 @@ class _Transmit(torch.autograd.Function):
         current = plan.respond(compact, rows, shift=None if bias is None else with_channels(bias, plan.width))
         cheap = plan.kind in (DENSE, BYTE_TABLE) and plan.layout.taps * plan.elements <= CHEAP_TERMS
         if padded and bias is None and cheap and current.nbytes >= LARGE_CURRENT:
-            ctx.repeat = partial(plan.respond, compact, rows)
+            ctx.repeat = partial(plan.respond, compact.clone(), rows)  # The inputs may yet be overwritten.
         return current if padded else with_channels(current, plan.out_channels)
 
     @staticmethod

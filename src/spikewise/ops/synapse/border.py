@@ -51,7 +51,7 @@ def _surround(task: int, jobs: Any, scratch: Any) -> None:
 
 
 def bordered_bytes(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
-    """The bytes of contiguous spikes or floats [T, B, *space, C] with `padding` on both sides of each axis."""
+    """The bytes of contiguous spikes or floats [T, B, *space, C], with `padding` around each axis."""
     source = inputs if inputs.dtype == torch.uint8 else inputs.view(-1).view(torch.uint8)
     if not any(padding):
         return source

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,14 +12,16 @@ from torch.nn import functional
 from spikewise.errors import SpikewiseError
 from spikewise.ops.bits import pack, unpack
 from spikewise.ops.channels import whole_groups, with_channels
-from spikewise.ops.jit.buffers import ceil_div, empty
+from spikewise.ops.jit.buffers import CPU, ceil_div, empty
 from spikewise.ops.jit.vectors import LANES
 from spikewise.ops.neuron.cpu import Dynamics
-from spikewise.ops.synapse import kernels, rows, sums, tiles
+from spikewise.ops.synapse import kernels, rows, tiles
 from spikewise.ops.synapse.border import bordered_bytes
+from spikewise.ops.synapse.dense import DENSE_PANELS, TOGETHER, panel_for
+from spikewise.ops.synapse.events import EVENT_PANELS, EVENT_ROWS, WORD_BITS, event_panel_for
 from spikewise.ops.synapse.reference import FedBy, Synapse
 from spikewise.ops.synapse.sums import BYTE_TABLE, COUNTED_EVENTS, DENSE, EVENTS, NIBBLE_TABLE, Method
-from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, EVENT_ROWS, WORD_BITS
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, NIBBLE_FLOATS, NIBBLE_PANELS, NIBBLE_ROWS
 from spikewise.ops.synapse.tiles import Grid
 
 
@@ -30,22 +31,16 @@ class Kind(NamedTuple):
     span: int
     """Input channels in one term of the sum."""
     term_rows: int
-    block: Callable[[int], int]
-    """Terms that a tile uses at one time, given the panel."""
+    block_floats: int
+    """The weights that a tile uses at one time. With 0, it takes one term."""
 
 
 KINDS = {
-    DENSE: Kind("dense", sums.DENSE_PANELS, 1, 1, lambda panel: 4096 // panel),
-    BYTE_TABLE: Kind("byte table", (BYTE_PANEL,), LANES, BYTE_ROWS, lambda panel: 32),
-    NIBBLE_TABLE: Kind(
-        "nibble table",
-        sums.NIBBLE_PANELS,
-        LANES,
-        LANES,
-        lambda panel: sums.NIBBLE_FLOATS // (sums.NIBBLE_ROWS * panel),
-    ),
-    EVENTS: Kind("events", sums.EVENT_PANELS, WORD_BITS, EVENT_ROWS, lambda panel: 1),
-    COUNTED_EVENTS: Kind("counted events", sums.EVENT_PANELS, WORD_BITS, EVENT_ROWS, lambda panel: 1),
+    DENSE: Kind("dense", DENSE_PANELS, 1, 1, 4096),
+    BYTE_TABLE: Kind("byte table", (BYTE_PANEL,), LANES, BYTE_ROWS, 1 << 17),
+    NIBBLE_TABLE: Kind("nibble table", NIBBLE_PANELS, LANES, LANES, NIBBLE_FLOATS * LANES // NIBBLE_ROWS),
+    EVENTS: Kind("events", EVENT_PANELS, WORD_BITS, EVENT_ROWS, 0),
+    COUNTED_EVENTS: Kind("counted events", EVENT_PANELS, WORD_BITS, EVENT_ROWS, 0),
 }
 # Measured crossovers. They depend on a layer's shape alone, never on the data.
 WIDEST_BYTE_TABLE = 8
@@ -85,10 +80,9 @@ class Plan:
 
     @functools.cached_property
     def panel(self) -> int:
-        panels = KINDS[self.kind].panels
-        if self.kind in (EVENTS, COUNTED_EVENTS):  # Their loops skip what a last panel lacks.
-            return next((panel for panel in panels if panel >= self.out_channels), panels[-1])
-        return sums.panel_for(self.out_channels, panels)
+        if self.kind in (EVENTS, COUNTED_EVENTS):
+            return event_panel_for(self.out_channels)
+        return panel_for(self.out_channels, KINDS[self.kind].panels)
 
     @functools.cached_property
     def panels(self) -> int:
@@ -165,13 +159,13 @@ class Plan:
         kept = empty((*space, self.width)) if keep_membrane else None
         membrane = checked_membrane(membrane, (*space, self.width))
         operands = grid, method, self._padded(inputs), weights, scale, shift, dynamics
-        outputs = (None, None, spikes) if packed else (spikes, onto, None)
-        self._launch(kernels.Job(*operands, *outputs, membrane, kept))
+        values, bits = (None, spikes) if packed else (spikes, None)
+        self._launch(kernels.Job(*operands, values, onto, bits, membrane, kept))
         return spikes, kept
 
     def weight_gradient(self, inputs: Tensor, grad: Tensor) -> Tensor:
         grid, method, _ = _geometry(self, inputs.shape[:-1])
-        floats = self.layout.floats + sums.TOGETHER * self.panel
+        floats = self.layout.floats + TOGETHER * self.panel
         # Each share has sums of its own to clear and to add up, which only a long run of positions repays.
         repaid = grid.frames * grid.positions // (16 * method.term_rows)
         wanted = ceil_div(GRADIENT_TASKS, self.panels)
@@ -214,6 +208,7 @@ def checked_membrane(membrane: Tensor | None, shape: tuple[int, ...]) -> Tensor 
 def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, ...]]:
     """For inputs [T, B, *space]: the grid, the method's offsets, and the output's [B, *space]."""
     synapse, frames = plan.synapse, shape[0]
+    stride = synapse.stride if synapse.kernel else 1
     output = (shape[1], *synapse.output_space(shape[2:]))
     positions = math.prod(output)
     if synapse.kernel:
@@ -222,13 +217,13 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
     else:  # A linear map is a kernel of one along a single line of all positions.
         padded_size, kernel, size = (1, 1, positions), (1, 1, 1), (1, 1, positions)
     item, *strides = (plan.elements * math.prod(padded_size[axis:]) for axis in range(4))
-    axes = [torch.arange(taps) * stride for taps, stride in zip(kernel, strides, strict=True)]
-    offsets = torch.cartesian_prod(*axes, torch.arange(plan.elements)).sum(1)
+    axes = [torch.arange(taps, device=CPU) * hop for taps, hop in zip(kernel, strides, strict=True)]
+    offsets = torch.cartesian_prod(*axes, torch.arange(plan.elements, device=CPU)).sum(1)
 
     element_size, window = 4 if plan.kind == DENSE else 1, kernel[2] * plan.elements
     if (
         plan.kind in (EVENTS, COUNTED_EVENTS)
-        or kernel[2] <= synapse.stride
+        or kernel[2] <= stride
         or window * element_size > tiles.WIDEST_WINDOW
     ):
         window = 0
@@ -239,7 +234,7 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
     if frames * positions >= FEWEST_SPLIT_ROWS:
         count += count * (plan.panels // panels_each) % 2  # an even number of tasks
     tile = ceil_div(positions, count)
-    (depth, height, width), (z_stride, y_stride, x_stride) = size, (hop * synapse.stride for hop in strides)
+    (depth, height, width), (z_stride, y_stride, x_stride) = size, (hop * stride for hop in strides)
     grid = Grid(
         frames,
         positions,
@@ -258,6 +253,7 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         ceil_div(positions, tile),
         panels_each,
     )
-    term_rows, block = KINDS[plan.kind].term_rows, KINDS[plan.kind].block(plan.panel)
-    spare = functional.pad(offsets, (0, sums.TOGETHER))  # The dense gradient reads six terms at a time.
+    term_rows = KINDS[plan.kind].term_rows
+    block = max(1, KINDS[plan.kind].block_floats // (term_rows * plan.panel))
+    spare = functional.pad(offsets, (0, TOGETHER))  # The dense gradient reads six terms at a time.
     return grid, Method(plan.kind, plan.panel, len(offsets), term_rows, block, spare), output

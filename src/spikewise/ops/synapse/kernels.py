@@ -143,7 +143,7 @@ class GradientJob(NamedTuple):
 def _gradients_of(zero: Any, job: GradientJob, tile: Tile) -> None:
     """Positions with equal inputs use the same rows, so their gradients are added first."""
     grid, panel = job.grid, job.method.panel
-    clear(tile.rows.sums, tile.rows.count * panel)
+    clear(tile.rows.sums, tile.rows.positions * panel)
     for frame in range(grid.frames):
         grad = at(job.grad, (frame * grid.positions + tile.first) * grid.channels + tile.channel)
         for position in range(tile.size):

@@ -12,15 +12,9 @@ from spikewise.ops.jit.buffers import ceil_div, empty
 from spikewise.ops.jit.launch import kernel
 from spikewise.ops.jit.pointers import Floats, at, inline
 from spikewise.ops.jit.vectors import LANES, add_to, clear, load, store, zeros
-from spikewise.ops.synapse.tables import (
-    BYTE_PANEL,
-    BYTE_ROWS,
-    EVENT_ROWS,
-    WORD_BITS,
-    fill_table,
-    fold_table,
-    sum_rows,
-)
+from spikewise.ops.synapse.dense import sum_rows
+from spikewise.ops.synapse.events import EVENT_ROWS, WORD_BITS
+from spikewise.ops.synapse.tables import BYTE_PANEL, BYTE_ROWS, fill_table, fold_table
 
 RUN = WORD_BITS
 """The fewest neighbouring weights that a task takes from each output channel."""

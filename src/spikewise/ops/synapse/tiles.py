@@ -16,7 +16,9 @@ from spikewise.ops.jit.pointers import (
     store_word,
     subroutine,
 )
-from spikewise.ops.synapse.sums import NIBBLE_FLOATS, TOGETHER, Method, Rows
+from spikewise.ops.synapse.dense import TOGETHER
+from spikewise.ops.synapse.sums import Method, Rows
+from spikewise.ops.synapse.tables import NIBBLE_FLOATS
 
 WIDEST_WINDOW = 56
 """Bytes along x that one 64-bit word of marks can cover at any alignment."""

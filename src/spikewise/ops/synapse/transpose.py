@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikewise.ops.channels import with_channels
+from spikewise.ops.jit import vectors
 from spikewise.ops.jit.buffers import empty
-from spikewise.ops.jit.vectors import REGISTER_LANES
 from spikewise.ops.synapse.cpu import Plan
 from spikewise.ops.synapse.reference import Synapse
 
@@ -32,7 +32,7 @@ def input_gradient(grad: Tensor, weight: Tensor, synapse: Synapse, space: torch.
         rows = panels.transpose(0, 1).contiguous()
     elif keeps_size and grad.shape[:2] == (1, 1):  # PyTorch may give a lone image to a far slower routine.
         rows = plan.lay_out(_mirrored(weight))
-    elif keeps_size and 2 * weight.shape[1] <= REGISTER_LANES and space[-1] % 2 == 0:
+    elif keeps_size and 2 * weight.shape[1] <= vectors.REGISTER_LANES and space[-1] % 2 == 0:
         return _in_parts(_paired_convolution(weight, synapse), grad, (*space, weight.shape[1]))
     else:
         return _in_parts(_transposed_convolution(weight, synapse, space), grad, (*space, weight.shape[1]))

@@ -28,7 +28,7 @@ def race(sides: Mapping[str, Work], rounds: int, min_seconds: float = 0.2) -> di
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, work in sides.items():
-            times[name].append(seconds(work, math.ceil(min_seconds / seconds(work))))
+            times[name].append(seconds(work, math.floor(min_seconds / seconds(work)) + 1))
     return times
 
 

@@ -19,6 +19,7 @@ TRANSFORMER = SMALL | {"width": 8, "depth": 1, "heads": 1, "steps": 2, "mlp_rati
 CASES = (
     ("vt-snn-xnor", TRANSFORMER, ("cpu", "cpu")),
     ("vt-snn-xnor", TRANSFORMER, ("reference", "reference")),
+    ("vt-snn-xnor", TRANSFORMER, ("cpu", "reference")),
     ("vt-snn-xnor", TRANSFORMER, ("triton", "triton")),
     ("vt-snn-xnor", TRANSFORMER, ("reference", "triton")),  # One GPU has failed its check.
     ("spike-driven-transformer", TRANSFORMER, ("cpu", "reference")),

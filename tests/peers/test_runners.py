@@ -44,5 +44,5 @@ def test_a_wide_case_runs_at_its_firing_rate(capsys):
 def test_sides_take_turns_and_ratios_pair_their_rounds():
     order = []
     timing.race({name: partial(order.append, name) for name in "ab"}, rounds=2, min_seconds=0)
-    assert order == ["a", "b", "a", "b"]
+    assert order == list("aabbaabb")
     assert timing.spread(timing.ratios([10, 40, 3000], [1, 2, 2]), "×") == "20.0× (10.0 to 1,500)"

@@ -1,8 +1,6 @@
 """The `spikewise` command: gathers the subcommands and turns failures into plain messages."""
 
-import atexit
 import errno
-import gc
 import io
 import sys
 from importlib import import_module
@@ -98,7 +96,6 @@ def _root(
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a cluster job's locale is often ASCII
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    atexit.register(gc.freeze)  # A last collection of PyTorch's objects would take half a second.
 
 
 for _name in COMMANDS:

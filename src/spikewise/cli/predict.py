@@ -1,5 +1,7 @@
 """`spikewise predict`: answers for new scans or images."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +38,8 @@ def predict(
     if out != _STDOUT:
         check_destination(Path(out), inputs)
     where = resolve_device(device)
+    if where.type == "cpu":  # Collecting PyTorch's objects at exit takes half a second. Triton insists on it.
+        atexit.register(gc.freeze)
     with current_device(where):
         table = load(model, where).predict(inputs, jobs)
     write_table(table, sys.stdout if out == _STDOUT else Path(out))

@@ -30,7 +30,7 @@ STEPS, RATE = 4, 0.3
 DYNAMICS = Dynamics.of(LIF(), STEPS)
 CUBE, SQUARE = Synapse((3, 3, 3)), Synapse((3, 3))
 ROWS, ARITHMETIC = "rows from the nearest cache", "multiply-adds in registers"
-HELD = 8 * REGISTER_LANES
+HELD, HALF_HELD = 8 * REGISTER_LANES, 4 * REGISTER_LANES
 """Floats in enough registers that no addition waits for the last."""
 Case = tuple[str, Work, float, str]
 """A name, the call, its amount of work, and the ceiling for that kind of work."""
@@ -51,7 +51,7 @@ def _add_rows(task: int, jobs: Any, scratch: Floats) -> None:
 
 @kernel(CeilingJob)
 def _multiply_add(task: int, jobs: Any, scratch: Floats) -> None:
-    first, second = load_like(jobs[0].rows, 0, zeros(HELD)), load_like(jobs[0].rows, HELD, zeros(HELD // 2))
+    first, second = load_like(jobs[0].rows, 0, zeros(HELD)), load_like(jobs[0].rows, HELD, zeros(HALF_HELD))
     factor = jobs[0].rows[0]
     for _ in range(jobs[0].repeats):
         first, second = fma(first, factor, factor), fma(second, factor, factor)

@@ -60,7 +60,7 @@ def infer(model: nn.Module, images: Tensor, exit: ExitRule | None = None) -> Res
     def advance(step: int, running: Tensor, kept: Tensor | None) -> Tensor:
         nonlocal state
         if kept is not None:
-            state = {layer: membrane[kept] for layer, membrane in state.items()}
+            state = {layer: membrane.index_select(0, kept) for layer, membrane in state.items()}
         inputs = encoded[step] if len(running) == encoded.shape[1] else encoded[step, running]
         logits, state = model.advance(inputs[None], state)
         return logits[0]

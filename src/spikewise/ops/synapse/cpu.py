@@ -167,7 +167,7 @@ class Plan:
         grid, method, _ = _geometry(self, inputs.shape[:-1])
         floats = self.layout.floats + TOGETHER * self.panel
         # Each share has sums of its own to clear and to add up, which only a long run of positions repays.
-        repaid = grid.frames * grid.positions // (16 * method.term_rows)
+        repaid = grid.frames * grid.positions // (64 * method.term_rows)
         wanted = ceil_div(GRADIENT_TASKS, self.panels)
         shares = max(1, min(grid.tiles, wanted, repaid, GRADIENT_FLOATS // (self.panels * floats)))
         shares += shares * self.panels % 2 if shares < grid.tiles else 0

@@ -78,14 +78,24 @@ def _places(layout: Layout, part: Part, tap: int, channel: int, scratch: Floats)
     return held, at(part.rows, (term * layout.term_rows + row) * layout.panel)
 
 
+@inline
+def _transpose(layout: Layout, part: Part, scratch: Floats, to_scratch: bool) -> None:
+    for first in range(0, part.entries, RUN):  # in runs, whose lines of the scratch stay in the nearest cache
+        for output in range(part.outputs):
+            weight = at(part.weight, output * layout.in_channels * layout.taps)
+            for entry in range(first, min(first + RUN, part.entries)):
+                if to_scratch:
+                    scratch[entry * layout.panel + output] = weight[entry]
+                else:
+                    weight[entry] = scratch[entry * layout.panel + output]
+
+
 @kernel(Job)
 def _to_rows(task: int, jobs: Any, scratch: Floats) -> None:
     layout, part = jobs[0].layout, _part(jobs[0], task)
     panel, hop = layout.panel, layout.taps * layout.panel
     clear(scratch, (part.stop - part.first) * hop)
-    for output in range(part.outputs):
-        for entry in range(part.entries):
-            scratch[entry * panel + output] = part.weight[output * layout.in_channels * layout.taps + entry]
+    _transpose(layout, part, scratch, True)
     for tap in range(layout.taps):
         for channel in range(part.first, part.stop, LANES if layout.term_rows == BYTE_ROWS else 1):
             held, rows = _places(layout, part, tap, channel, scratch)
@@ -113,9 +123,7 @@ def _to_weight(task: int, jobs: Any, scratch: Floats) -> None:
                 else:
                     for lane in range(0, panel, LANES):
                         add_to(held, lane, load(rows, share * job.floats + lane))
-    for output in range(part.outputs):
-        for entry in range(part.entries):
-            part.weight[output * layout.in_channels * layout.taps + entry] = scratch[entry * panel + output]
+    _transpose(layout, part, scratch, False)
 
 
 def _run(work: Any, layout: Layout, weight: Tensor, rows: Tensor) -> None:

@@ -78,4 +78,12 @@ def test_an_ascii_locale_gives_utf8_and_no_heavy_package_is_imported():
     assert "p_é=1" in result.stdout.decode("utf-8")
     imported = {line.split("|")[-1].strip() for line in result.stderr.decode().splitlines()}
     assert "torch" in imported
-    assert not imported & {"sklearn", "nilearn", "matplotlib", "scipy.stats", "torch._dynamo", "sympy", "triton"}
+    assert not imported & {
+        "sklearn",
+        "nilearn",
+        "matplotlib",
+        "scipy.stats",
+        "torch._dynamo",
+        "sympy",
+        "triton",
+    }

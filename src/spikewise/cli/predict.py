@@ -38,8 +38,7 @@ def predict(
     if out != _STDOUT:
         check_destination(Path(out), inputs)
     where = resolve_device(device)
-    if where.type == "cpu":  # Collecting PyTorch's objects at exit takes half a second. Triton insists on it.
-        atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     with current_device(where):
         table = load(model, where).predict(inputs, jobs)
     write_table(table, sys.stdout if out == _STDOUT else Path(out))
@@ -51,3 +50,9 @@ def predict(
     note(f"Wrote {'standard output' if out == _STDOUT else out}: {counts}.")
     if len(failed):
         raise typer.Exit(1)
+
+
+def _skip_last_collection() -> None:
+    """Collecting PyTorch's objects at exit takes half a second. Triton would report its own as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()

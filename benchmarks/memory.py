@@ -13,10 +13,11 @@ from benchmarks.peers.spikformer import DESIGNS
 from benchmarks.timing import in_fresh_process
 
 _PROCESS = Path("/proc/self")
+_STEPS = 3  # Later steps peak higher than the first, because allocators hold on to memory.
 
 
 def training_bytes(side: str, scans: torch.Tensor, batch: int) -> int:
-    """How far a `vt-snn` step raises the peak of resident memory, over a process that is warmed up."""
+    """How far a few `vt-snn` steps raise the peak of resident memory, over a process that is warmed up."""
     return in_fresh_process(_rise, side, scans.numpy(), batch)
 
 
@@ -29,7 +30,8 @@ def _rise(side: str, scans: np.ndarray, batch: int) -> int:
             if side == OURS
             else peer_side(side, DESIGNS["vt-snn"], model, images, True)
         )
-        work()
+        for _ in range(_STEPS):
+            work()
 
     step(images[:2, :, ::4, ::4, ::4].contiguous())  # loads libraries and kernels
     (_PROCESS / "clear_refs").write_text("5")  # resets the peak to the present

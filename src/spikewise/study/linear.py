@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from scipy.linalg import solve_triangular
 from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -23,7 +24,8 @@ _STRENGTHS = np.logspace(-1, 4, 11)
 _INNER_FOLDS = 5
 _AMPLE_SUBJECTS = 2000  # from which on one inner fold judges well enough
 _PATIENCE = 2  # strengths that are tried beyond the best
-_BATCH = 16
+_BATCH, _COLUMNS = 16, 1024
+_JITTER = 1e-9  # Centred samples depend on each other, and their mean square is 1.
 
 
 def cell_width(shape: tuple[int, ...], voxel_size: float | None) -> int:
@@ -40,7 +42,7 @@ def cell_means(samples: Samples, indices: np.ndarray, width: int) -> np.ndarray:
     kernel = [min(width, size) for size in samples.shape[1:]]
     batches = (samples.batch(indices[start : start + _BATCH]) for start in range(0, len(indices), _BATCH))
     cells = [pool(torch.from_numpy(batch), kernel, ceil_mode=True).flatten(1) for batch in batches]
-    return torch.cat(cells).double().numpy()
+    return torch.cat(cells).numpy()
 
 
 def linear_logits(
@@ -52,10 +54,10 @@ def linear_logits(
     masks = [held for held in masks if len(np.unique(labels[~held])) == labels.max() + 1]
     masks = masks[: 1 if len(np.unique(groups)) >= _AMPLE_SUBJECTS else None]
     # Standardising suits intensities, but magnifies the rarely hit cells of a lesion mask.
-    spread = train.std(0)
+    spread = np.concatenate([train[:, block].std(0, np.float64) for block in _blocks(train)])
     trials = []
-    for scale in (1.0, spread + (0.1 * spread.mean() or 1.0)):
-        known, scored = _condense(train / scale, test / scale)
+    for scale in (np.ones_like(spread), spread + (0.1 * spread.mean() or 1.0)):
+        known, scored = _condense(train, test, scale * (np.linalg.norm(spread / scale) or 1.0))
         losses = _losses(known, labels, masks)
         trials.append((min(losses), int(np.argmin(losses)), known, scored))
     _, best, known, scored = min(trials, key=lambda trial: trial[0])
@@ -75,14 +77,23 @@ def _losses(features: np.ndarray, labels: np.ndarray, masks: list[np.ndarray]) -
     return losses or [0.0]
 
 
-def _condense(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _condense(train: np.ndarray, test: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Centre and scale by `train`, and rotate into its span, which an L2-penalised fit never leaves."""
-    centre, scale = train.mean(0), np.sqrt(train.var(0).sum()) or 1.0
-    train, test = (train - centre) / scale, (test - centre) / scale
+    centre = train.mean(0, np.float64)
     if len(train) >= train.shape[1]:
-        return train, test
-    basis, coordinates = np.linalg.qr(train.T)
-    return coordinates.T, test @ basis
+        return (train - centre) / scale, (test - centre) / scale
+    own, cross = np.zeros((len(train), len(train))), np.zeros((len(test), len(train)))
+    for block in _blocks(train):
+        known, scored = ((part[:, block] - centre[block]) / scale[block] for part in (train, test))
+        own += known @ known.T
+        cross += scored @ known.T
+    coordinates = np.linalg.cholesky(own + _JITTER * np.eye(len(train)))
+    return coordinates, solve_triangular(coordinates, cross.T, lower=True).T
+
+
+def _blocks(features: np.ndarray) -> list[slice]:
+    """A few columns at a time, so that a large cohort's features are never copied whole."""
+    return [slice(start, start + _COLUMNS) for start in range(0, features.shape[1], _COLUMNS)]
 
 
 def _path(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> Iterator[np.ndarray]:

@@ -70,6 +70,8 @@ class _NormFirePool(torch.autograd.Function):
         spikes = fire(lines, current, dynamics, numbers, packed=pool is not None)
         maxima = max_pool(spikes) if pool == "max" else None
         ctx.save_for_backward(None if recompute else current, None if maxima is None else spikes, maxima)
+        # A later stage's current is alive at the step's peak anyway, so one backward pass can have it.
+        ctx.spare = [current] if recompute and lines.frames > 1 else []
         ctx.kept = settings, lines, numbers, width
         if pool == "count":
             return count_pool(spikes, channels)
@@ -80,7 +82,8 @@ class _NormFirePool(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         current, bits, maxima = ctx.saved_tensors
         (channels, _, dynamics, pool, recompute), lines, numbers, width = ctx.kept
-        current = recompute() if recompute else current
+        if recompute:
+            current = ctx.spare.pop().detach() if ctx.spare else recompute()
         grad_spikes = with_channels(grad, lines.channels)
         # A current that can be made again gives its memory to its gradient.
         grad = current if recompute else empty(current.shape)

@@ -52,18 +52,20 @@ class Familiarity(nn.Module):
 
     def learn(self, batches: Callable[[], Iterable[Tensor]]) -> Self:
         """Set the limits from the training samples, which `batches` gives anew at each call."""
-        pairs = [(self._cells(images), self._cells((images != 0).float())) for images in batches()]
-        cells, filled = (torch.cat(parts) for parts in zip(*pairs, strict=True))
-        count = len(cells)
-        self.average = cells.mean(0)
+        count, total, filled = 0, torch.zeros_like(self.average), torch.zeros_like(self.core)
+        for images in batches():
+            count += len(images)
+            total += self._cells(images).sum(0)
+            filled += self._cells((images != 0).float()).sum(0)
+        self.average = total / count
         # A mask's edge would match the average's, whatever lay inside it.
-        self.core = (filled.mean(0) >= 0.97).float()
-        # Each sample meets the average of the others, as a new one would.
-        measures = [
-            self._measure(images, (count * self.average - self._cells(images)) / max(1, count - 1))
-            for images in batches()
-        ]
-        plain, signs = (torch.cat(parts) for parts in zip(*measures, strict=True))
+        self.core = (filled / count >= 0.97).float()
+        # Filled in place: small results kept between large temporaries would stop the heap from being reused.
+        plain, signs, done = torch.empty(count, len(total), 3), torch.empty(count, len(total), 4), 0
+        for images in batches():
+            # Each sample meets the average of the others, as a new one would.
+            others, rows = (total - self._cells(images)) / max(1, count - 1), slice(done, done + len(images))
+            (plain[rows], signs[rows]), done = self._measure(images, others), rows.stop
         # A negative has the opposite signs, so this is the least-squares classifier of the two.
         moments = torch.einsum("nci,ncj->cij", signs, signs) / count
         self.polarity = torch.linalg.solve(moments + torch.eye(4) * 0.2 / count, signs.mean(0))

@@ -19,6 +19,7 @@ CASES = {
     "first stage": (1, 8, CUBE, "values", "max", (9, 10, 21)),
     "first stage, counted": (2, 5, CUBE, "values", "count", (5, 6, 7)),
     "strided stem": (3, 24, Synapse((7, 7), 2), "values", "max", (17, 30)),
+    "after a count pool": (16, 24, CUBE, "counts", "count", (4, 5, 19)),
     "byte table": (8, 16, CUBE, "spikes", "max", (6, 7, 20)),
     "byte table, odd widths": (5, 11, SQUARE, "spikes", "count", (9, 13)),
     "nibble table": (20, 40, CUBE, "spikes", "max", (4, 5, 9)),

@@ -50,10 +50,12 @@ class Departures(Tracker):
         if self.training:
             mean = self.mean_over_devices(counts.mean(1, keepdim=True), counts.shape[1])
             self.track(self.means, self.means.index_put((steps,), mean.detach()))
+        elif state is None and counts.shape[0] == len(self.means):
+            mean = self.means
         else:
             mean = self.means.index_select(0, steps)
         # With this scale, one learning rate moves the logits alike for any number of cells.
-        return (counts - mean) * (GAIN / math.sqrt(counts.shape[2]))
+        return (counts - mean).mul_(GAIN / math.sqrt(counts.shape[2]))
 
 
 def build_classifier(features: int, classes: int, fed_by: FedBy = "values") -> Leaf:

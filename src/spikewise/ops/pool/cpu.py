@@ -121,12 +121,10 @@ def _count(task: int, jobs: Any, scratch: Floats) -> None:
             for source_y in range(2 * y, min(2 * y + 2, height)):
                 bits = at(job.bits, _line_start(job.volume, item, source_z, source_y))
                 for group in range(groups):
-                    for x in range(width):
-                        add_to(
-                            counts,
-                            ((x >> 1) * groups + group) * LANES,
-                            where(bits[x * groups + group], 1.0, 0.0),
-                        )
+                    for x in range(0, width, 2):
+                        right = signed(bits[(x + 1) * groups + group]) if x + 1 < width else 0
+                        pair = where(bits[x * groups + group], 1.0, 0.0) + where(right, 1.0, 0.0)
+                        add_to(counts, ((x >> 1) * groups + group) * LANES, pair)
 
 
 def _pooled(bits: Tensor, lanes: int, dtype: torch.dtype) -> tuple[Tensor, int, Job]:

@@ -3,13 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from spikewise.ops.jit.buffers import empty, split
 from spikewise.ops.jit.launch import kernel
-from spikewise.ops.jit.pointers import Bytes, at, cast
+from spikewise.ops.jit.pointers import Bytes, at
 from spikewise.ops.jit.vectors import clear
 
 SLACK = 128
@@ -19,7 +18,6 @@ SLACK = 128
 class Job(NamedTuple):
     source: Bytes
     target: Bytes
-    floats: int
     depth: int
     height: int
     line: int
@@ -41,13 +39,8 @@ def _surround(task: int, jobs: Any, scratch: Any) -> None:
         for y in range(job.height if job.z_edge <= z < job.depth + job.z_edge else 0):
             source = at(job.source, ((item * job.depth + z - job.z_edge) * job.height + y) * job.line)
             target = at(job.target, (plane * height + job.y_edge + y) * line + job.x_edge)
-            if job.floats:
-                # Masking by a product leaves both 0.0 and -0.0. Adding 0 makes them one background.
-                for index in range(job.line >> 2):
-                    cast(target, np.float32)[index] = cast(source, np.float32)[index] + np.float32(0)
-            else:
-                for index in range(job.line):
-                    target[index] = source[index]
+            for index in range(job.line):
+                target[index] = source[index]
 
 
 def bordered_bytes(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
@@ -62,5 +55,5 @@ def bordered_bytes(inputs: Tensor, padding: tuple[int, ...]) -> Tensor:
     plane = math.prod((height + 2 * y_edge, width + 2 * x_edge, position))
     target, (tasks, each) = empty((planes * plane + SLACK,), torch.uint8), split(planes, plane // 32 + 1)
     sizes = depth, height, width * position, z_edge, y_edge, x_edge * position
-    _surround(tasks, Job(source, target, inputs.is_floating_point(), *sizes, planes, each))
+    _surround(tasks, Job(source, target, *sizes, planes, each))
     return target

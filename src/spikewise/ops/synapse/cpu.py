@@ -220,12 +220,8 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
     axes = [torch.arange(taps, device=CPU) * hop for taps, hop in zip(kernel, strides, strict=True)]
     offsets = torch.cartesian_prod(*axes, torch.arange(plan.elements, device=CPU)).sum(1)
 
-    element_size, window = 4 if plan.kind == DENSE else 1, kernel[2] * plan.elements
-    if (
-        plan.kind in (EVENTS, COUNTED_EVENTS)
-        or kernel[2] <= stride
-        or window * element_size > tiles.WIDEST_WINDOW
-    ):
+    window = kernel[2] * plan.elements
+    if plan.kind in (EVENTS, COUNTED_EVENTS) or kernel[2] <= stride or window > tiles.WIDEST_WINDOW:
         window = 0
     count = ceil_div(positions, max(1, TILE_ROWS // frames))
     # Threads that write neighbouring panels of the same positions would fight over cache lines.
@@ -246,7 +242,6 @@ def _geometry(plan: Plan, shape: torch.Size) -> tuple[Grid, Method, tuple[int, .
         z_stride,
         y_stride,
         x_stride,
-        element_size,
         window,
         plan.width,
         tile,

@@ -16,12 +16,13 @@ from spikewise.ops.jit.pointers import (
     store_word,
     subroutine,
 )
+from spikewise.ops.jit.vectors import differs, load_like, zeros
 from spikewise.ops.synapse.dense import TOGETHER
-from spikewise.ops.synapse.sums import Method, Rows
+from spikewise.ops.synapse.sums import DENSE, Method, Rows
 from spikewise.ops.synapse.tables import NIBBLE_FLOATS
 
 WIDEST_WINDOW = 56
-"""Bytes along x that one 64-bit word of marks can cover at any alignment."""
+"""Elements along x that one 64-bit word of marks can cover at any alignment."""
 
 
 class Grid(NamedTuple):
@@ -38,7 +39,6 @@ class Grid(NamedTuple):
     z_stride: int
     y_stride: int
     x_stride: int
-    element_size: int
     window: int
     """Elements that the kernel covers along x. 0 turns off the search for repeated inputs."""
     channels: int
@@ -63,15 +63,24 @@ class Tile(NamedTuple):
 
 
 @inline
+def _differing(method: Method, elements: Bytes, first: int, second: int) -> int:
+    """A bit for each of 32 pairs of elements."""
+    if method.kind != DENSE:
+        return differing_bytes(elements, first, second)
+    floats = cast(elements, np.float32)
+    return differs(load_like(floats, first, zeros(32)), load_like(floats, second, zeros(32)))
+
+
+@inline
 def _mark_changes(grid: Grid, method: Method, elements: Bytes, start: int, count: int, marks: Bytes) -> int:
-    """A bit for each byte along the line: does it, in any row of the kernel, differ from one position on?"""
-    hop, anywhere = grid.x_stride * grid.element_size, 0
-    for byte in range(0, (count - 2) * hop + grid.window * grid.element_size, 32):
+    """A bit for each element of the line: does it, in any row of the kernel, differ from one position on?"""
+    anywhere = 0
+    for element in range(0, (count - 2) * grid.x_stride + grid.window, 32):
         changes = 0
         for term in range(0, method.terms, grid.window):
-            here = (start + method.offsets[term]) * grid.element_size + byte
-            changes |= differing_bytes(elements, here, here + hop)
-        store_word(marks, byte >> 3, changes)
+            here = start + method.offsets[term] + element
+            changes |= _differing(method, elements, here, here + grid.x_stride)
+        store_word(marks, element >> 3, changes)
         anywhere |= changes
     return anywhere
 
@@ -87,7 +96,7 @@ def open_tile(grid: Grid, method: Method, elements: Bytes, panel: int, index: in
     sums = at(scratch, NIBBLE_FLOATS)
     starts = cast(at(sums, room * method.panel), np.int64)
     slots, marks = at(starts, room), cast(scratch, np.uint8)
-    hop, window = grid.x_stride * grid.element_size, (1 << grid.window * grid.element_size) - 1
+    hop, window = grid.x_stride, (1 << grid.window) - 1
     distinct = row = 0
     while row < grid.frames * count:
         frame, done = divmod(row, count)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spikewise.ops.channels import with_channels
 from spikewise.ops.jit.buffers import ceil_div, empty, split
-from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.launch import items_of, kernel
 from spikewise.ops.jit.pointers import Bytes, Floats
 from spikewise.ops.jit.vectors import LANES, differs, load, store, where
 
@@ -24,7 +24,7 @@ class Job(NamedTuple):
 @kernel(Job)
 def _pack(task: int, jobs: Any, scratch: Floats) -> None:
     job, graded = jobs[0], 0
-    for byte in range(task * job.each, min((task + 1) * job.each, job.size)):
+    for byte in items_of(task, job.each, job.size):
         values = load(job.values, byte * LANES)
         job.bits[byte] = nonzero = differs(values, 0.0)
         graded |= nonzero & differs(values, 1.0)
@@ -35,7 +35,7 @@ def _pack(task: int, jobs: Any, scratch: Floats) -> None:
 @kernel(Job)
 def _unpack(task: int, jobs: Any, scratch: Floats) -> None:
     job = jobs[0]
-    for byte in range(task * job.each, min((task + 1) * job.each, job.size)):
+    for byte in items_of(task, job.each, job.size):
         store(job.values, byte * LANES, where(job.bits[byte], 1.0, 0.0))
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikewise.ops.jit.buffers import empty, split
-from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.launch import items_of, kernel
 from spikewise.ops.jit.pointers import Floats, at
 from spikewise.ops.jit.vectors import LANES, WIDE, load_first, store_first, zeros
 
@@ -24,7 +24,7 @@ class Job(NamedTuple):
 @kernel(Job)
 def _copy(task: int, jobs: Any, scratch: Floats) -> None:
     job = jobs[0]
-    for row in range(task * job.each, min((task + 1) * job.each, job.rows)):
+    for row in items_of(task, job.each, job.rows):
         source, target = at(job.source, row * job.source_channels), at(job.target, row * job.target_channels)
         for lane in range(0, job.target_channels, WIDE):
             values = load_first(at(source, lane), job.source_channels - lane, zeros(WIDE))

@@ -74,6 +74,12 @@ def _call(typing: Any, function: Any, task: Any, jobs: Any, scratch: Any) -> Any
 
 
 @inline
+def items_of(task: int, each: int, items: int) -> range:
+    """A task's part of the items that `split` shared out."""
+    return range(task * each, min((task + 1) * each, items))
+
+
+@inline
 def _work(function: int, tasks: int, words: int, scratch: int) -> None:
     """The first word at address `words` counts the tasks taken, and the job follows it."""
     task = _take_task(words)

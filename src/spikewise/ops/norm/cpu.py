@@ -13,7 +13,7 @@ from torch import Tensor
 
 from spikewise.errors import SpikewiseError
 from spikewise.ops.jit.buffers import empty, largest_divisor, split
-from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.launch import items_of, kernel
 from spikewise.ops.jit.pointers import Doubles, Floats, Ints, at, given, inline, subroutine
 from spikewise.ops.jit.vectors import LANES, add_to, clear, fma, load, store
 
@@ -49,7 +49,7 @@ class Lines(NamedTuple):
 
 @inline
 def lines_of(task: int, lines: Lines) -> range:
-    return range(task * lines.each, min((task + 1) * lines.each, lines.total))
+    return items_of(task, lines.each, lines.total)
 
 
 @subroutine

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from spikewise.ops.channels import with_channels
 from spikewise.ops.jit.buffers import empty, split
-from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.launch import items_of, kernel
 from spikewise.ops.jit.pointers import (
     Bytes,
     Floats,
@@ -98,7 +98,7 @@ def _windows(merged: Bytes, byte: int, groups: int) -> int:
 def _max(task: int, jobs: Any, scratch: Floats) -> None:
     job, merged = jobs[0], cast(scratch, np.uint8)
     depth, height, width, groups = job.volume
-    for line in range(task * job.each, min((task + 1) * job.each, job.lines)):
+    for line in items_of(task, job.each, job.lines):
         item, z, y = _locate(line, _half(depth), _half(height))
         _merge_lines(job.volume, job.bits, item, z, y, _line_start(job.volume, item + 1, 0, 0), merged)
         maxima = at(job.maxima, line * _half(width) * groups)
@@ -113,7 +113,7 @@ def _max(task: int, jobs: Any, scratch: Floats) -> None:
 def _count(task: int, jobs: Any, scratch: Floats) -> None:
     job = jobs[0]
     depth, height, width, groups = job.volume
-    for line in range(task * job.each, min((task + 1) * job.each, job.lines)):
+    for line in items_of(task, job.each, job.lines):
         item, z, y = _locate(line, _half(depth), _half(height))
         counts = at(job.counts, line * _half(width) * groups * LANES)
         clear(counts, _half(width) * groups * LANES)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spikewise.ops.jit.buffers import empty, split
-from spikewise.ops.jit.launch import kernel
+from spikewise.ops.jit.launch import items_of, kernel
 from spikewise.ops.jit.pointers import Bytes, at
 from spikewise.ops.jit.vectors import clear
 
@@ -33,7 +33,7 @@ class Job(NamedTuple):
 def _surround(task: int, jobs: Any, scratch: Any) -> None:
     job = jobs[0]
     height, line = job.height + 2 * job.y_edge, job.line + 2 * job.x_edge
-    for plane in range(task * job.each, min((task + 1) * job.each, job.planes)):
+    for plane in items_of(task, job.each, job.planes):
         item, z = divmod(plane, job.depth + 2 * job.z_edge)
         clear(at(job.target, plane * height * line), height * line)
         for y in range(job.height if job.z_edge <= z < job.depth + job.z_edge else 0):
